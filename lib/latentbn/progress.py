@@ -1,0 +1,21 @@
+"""Progress bars for long work."""
+
+import os
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+# Set by the notebook runner, whose notebooks are read afterwards and should hold no bars.
+TO_TERMINAL = "LATENTBN_PROGRESS_TO_TERMINAL"
+
+
+def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+    """Show a bar once the work has taken two seconds, on a terminal or in a live notebook."""
+    stream = sys.__stderr__ if os.environ.get(TO_TERMINAL) else sys.stderr
+    watched = stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)
+    # A log file gets a line every half minute, not a redrawn bar.
+    delay, interval = (2, 0.2) if watched else (30, 30)
+    return tqdm(items, label, total, leave=False, file=stream, delay=delay, mininterval=interval)
