@@ -1,0 +1,130 @@
+"""`latentbn rank`: order a table's columns by their relevance to a class label."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from latentbn.atomic import atomic_path
+from latentbn.errors import InputError, LatentbnWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_CLASSES = 100
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add = parser.add_argument
+    add("table", type=Path, metavar="TABLE", help="a CSV file with one row per example")
+    add("--target", required=True, metavar="COLUMN", help="the column of class labels")
+    add("--out", type=Path, metavar="FILE", help="where to write (default: standard output)")
+    add(
+        "--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="leave these out"
+    )
+    add(
+        "--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="these are not IDs"
+    )
+    add("--kernel", choices=["gaussian", "linear"], default="gaussian", help="default: gaussian")
+    add("--starts", type=_count, default=1, metavar="N", help="average N fits, and give the spread")
+    add("--max-samples", type=_count, metavar="N", help="fit on N rows drawn at random")
+    add("--seed", type=int, default=0, help="for --starts and --max-samples (default: 0)")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
+    add(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether row 1 holds names (default: detected); if not, columns are 1, 2, ...",
+    )
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
+    return int(text)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Write a CSV of feature and relevance, best first."""
+    from latentbn.inputs.csv_output import csv_text
+    from latentbn.inputs.tables import feature_columns, find_column, read_table
+
+    _check_destination(args.out, args.table)
+    table = read_table(args.table, decimal=args.decimal, header=args.header)
+    target = find_column(table, args.target)
+    labels = _class_labels(table[target])
+    features = feature_columns(table, exclude=[target, *args.ignore], keep=args.keep)
+    text = csv_text(_ranking(features, labels, args))
+    if args.out is None:
+        sys.stdout.write(text)
+        return 0
+    try:
+        with atomic_path(args.out) as path:
+            path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {args.out}: {error.strerror}. Change --out.") from error
+    return 0
+
+
+def _check_destination(out: Path | None, table: Path) -> None:
+    if out is None or not out.exists():
+        return
+    if not out.is_file():
+        raise InputError(f"--out {out} is not a regular file. Give a file name.")
+    if table.exists() and out.samefile(table):
+        raise InputError(f"--out {out} would overwrite the table. Give another file name.")
+
+
+def _class_labels(column: pd.Series) -> pd.Series:
+    if column.isna().any():
+        raise InputError(
+            f"Line {column.isna().idxmax()}, column {column.name!r}: the label is missing. "
+            "Fill it in or remove the row."
+        )
+    counts = column.value_counts()
+    if len(counts) == 1:
+        raise InputError(
+            f"Column {column.name!r} holds one class only, '{counts.index[0]}'. "
+            "Give --target a column with two or more."
+        )
+    if len(counts) > min(MAX_CLASSES, max(2, len(column) / 2)):
+        raise InputError(
+            f"Column {column.name!r} has {len(counts):,} different values in {len(column):,} rows. "
+            f"--target needs class labels, at most {MAX_CLASSES}: group the values, or choose "
+            "another column."
+        )
+    labels = column.astype(str)
+    if labels.str.casefold().nunique() < len(counts):
+        message = f"Labels in {column.name!r} that differ only in letter case are separate classes."
+        warnings.warn(message, LatentbnWarning, stacklevel=2)
+    elif counts.min() == 1:
+        message = f"Class '{counts.idxmin()}' in {column.name!r} has one row only. Is it a typo?"
+        warnings.warn(message, LatentbnWarning, stacklevel=2)
+    return labels
+
+
+def _ranking(features: pd.DataFrame, labels: pd.Series, args: argparse.Namespace) -> pd.DataFrame:
+    import pandas as pd
+
+    from latentbn.svm.classifier import MAX_ROWS, BayesianSVC
+
+    if min(len(features), args.max_samples or len(features)) > MAX_ROWS:
+        raise InputError(
+            f"{args.table} has {len(features):,} rows, and a fit takes at most {MAX_ROWS:,}. "
+            "Use --max-samples, for example --max-samples 2000, to fit on a random sample."
+        )
+    model = BayesianSVC(
+        args.kernel,
+        n_starts=args.starts,
+        max_samples=args.max_samples,
+        random_state=args.seed % 2**32,
+    ).fit(features, labels)
+    ranking = pd.DataFrame({"feature": features.columns, "relevance": model.relevances_})
+    if args.starts > 1:
+        ranking["spread"] = model.relevances_std_
+    numbers = ranking.columns[1:]
+    ranking[numbers] = ranking[numbers].map(lambda value: float(f"{value:.6g}"))
+    return ranking.sort_values("relevance", ascending=False, kind="stable")

@@ -1,0 +1,203 @@
+"""The Bayesian SVM as a scikit-learn classifier."""
+
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from latentbn.errors import InputError
+from latentbn.progress import progress
+from latentbn.svm.kernels import KERNELS
+from latentbn.svm.posterior import HyperparameterPosterior
+from latentbn.svm.search import descend
+from latentbn.svm.validation import check_new_data, check_training_data, require_count
+
+MAX_ROWS = 5_000
+START_SPREAD = 1.0  # standard deviation of a restart's log hyperparameters about the first start
+
+
+class BayesianSVC(ClassifierMixin, BaseEstimator):
+    """A support vector classifier that gives probabilities and a relevance for every feature.
+
+    The latent function has a Gaussian-process prior with one parameter κa per feature, and the
+    labels have the trigonometric likelihood. The κa are fitted by maximising the evidence, and a
+    feature's relevance is κa / Σ κa. More than two classes are fitted one against the rest.
+
+    Parameters
+    ----------
+    kernel : "gaussian" or "linear"
+    n_starts : int
+        Descents per two-class problem. The first starts at κa = 1/features, κ0 = κb = 1; the
+        others at random around that point.
+    standardize : bool
+        Scale each column to variance 1. If False, all columns are divided by one number, which
+        keeps their relative scales. Columns are centred either way.
+    prior_width : "auto", float or None
+        Standard deviation of a Gaussian prior on the ln κa about their mean; None for no prior.
+        "auto" is 1 with more features than rows, and None otherwise.
+    max_iter : int
+        Evaluations of the evidence per descent.
+    max_samples : int or None
+        Fit on at most this many rows, drawn class by class. Needed beyond 5,000 rows.
+    random_state : int, RandomState or None
+        Seeds the restarts and the draw of rows.
+
+    Attributes
+    ----------
+    relevances_, relevances_std_ : arrays of shape (features,)
+        Mean and standard deviation over the starts. The means add up to 1.
+    class_relevances_ : array of shape (problems, features)
+        The means for each class against the rest; one row for two classes.
+    posteriors_ : list of HyperparameterPosterior
+        One per problem. Their kernels see `((X - offset_) / scale_)[:, varying_]`.
+    support_ : array
+        Numbers of the training rows that are a support vector at a problem's best minimum.
+    n_iter_ : int
+        Evaluations that the longest descent took.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(80, 4))
+    >>> int(BayesianSVC().fit(X, np.abs(X[:, 2]) > 0.7).relevances_.argmax())
+    2
+    """
+
+    def __init__(
+        self,
+        kernel: str = "gaussian",
+        *,
+        n_starts: int = 1,
+        standardize: bool = True,
+        prior_width: float | str | None = "auto",
+        max_iter: int = 30,
+        max_samples: int | None = None,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.n_starts = n_starts
+        self.standardize = standardize
+        self.prior_width = prior_width
+        self.max_iter = max_iter
+        self.max_samples = max_samples
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit the hyperparameters and the latent function."""
+        self._check_settings()
+        features, labels = check_training_data(self, X, y)
+        self.classes_, codes = np.unique(labels, return_inverse=True)
+        random = check_random_state(self.random_state)
+        rows = self._choose_rows(codes, random)
+        self._fit_scaling(features[rows])
+        x, codes = self._scaled(features[rows]), codes[rows]
+
+        positives = [1] if len(self.classes_) == 2 else range(len(self.classes_))
+        self.posteriors_ = [
+            self._fit_two_classes(x, np.where(codes == positive, 1.0, -1.0), random)
+            for positive in progress(positives, "Classes")
+        ]
+        # Weighting by evidence would in effect pick one start; the plain mean is steadier.
+        relevances = np.zeros((len(positives), self.n_starts, features.shape[1]))
+        relevances[..., self.varying_] = [posterior.relevances for posterior in self.posteriors_]
+        self.class_relevances_ = relevances.mean(axis=1)
+        self.relevances_ = self.class_relevances_.mean(axis=0)
+        self.relevances_std_ = relevances.mean(axis=0).std(axis=0)
+        best = [posterior.minima[posterior.weights.argmax()] for posterior in self.posteriors_]
+        self.support_ = rows[np.any([minimum.latent.alpha > 0 for minimum in best], axis=0)]
+        self.n_iter_ = max(
+            minimum.n_evaluations for posterior in self.posteriors_ for minimum in posterior.minima
+        )
+        return self
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """`relevances_`, under the name that `SelectFromModel` and `RFE` look for."""
+        check_is_fitted(self)
+        return self.relevances_
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        positive = self._predict_problems(X)[0]
+        if len(self.classes_) == 2:
+            return np.hstack([1 - positive, positive])
+        positive = np.maximum(positive, np.finfo(float).tiny)  # every problem may say "the rest"
+        return positive / positive.sum(axis=1, keepdims=True)
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The most probable class."""
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[most_probable]
+
+    def latent_mean_and_variance(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Posterior moments of f: of shape (rows,) for two classes, else (rows, classes)."""
+        _, mean, variance = self._predict_problems(X)
+        return (mean[:, 0], variance[:, 0]) if len(self.classes_) == 2 else (mean, variance)
+
+    def _predict_problems(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        x = self._scaled(check_new_data(self, X))
+        return np.stack([posterior.predict(x) for posterior in self.posteriors_], axis=-1)
+
+    def _check_settings(self) -> None:
+        if not isinstance(self.kernel, str) or self.kernel not in KERNELS:
+            raise InputError(f"Unknown kernel {self.kernel!r}. Choose {' or '.join(KERNELS)}.")
+        require_count("n_starts", self.n_starts)
+        require_count("max_iter", self.max_iter)
+        if self.max_samples is not None:
+            require_count("max_samples", self.max_samples)
+        width: Any = self.prior_width
+        if width not in ("auto", None) and not (isinstance(width, Real) and float(width) > 0):
+            raise InputError(f"prior_width must be 'auto', None or above 0, not {width!r}.")
+
+    def _choose_rows(self, codes: np.ndarray, random: np.random.RandomState) -> np.ndarray:
+        n_rows = min(len(codes), self.max_samples or len(codes))
+        if n_rows > MAX_ROWS:
+            raise InputError(
+                f"{n_rows:,} rows are too many: time grows with their cube, and the limit is "
+                f"{MAX_ROWS:,}. Set max_samples, for example to 2000, to fit on a random sample."
+            )
+        if n_rows == len(codes):
+            return np.arange(n_rows)
+        if n_rows < len(self.classes_):
+            raise InputError(f"max_samples={n_rows} cannot hold {len(self.classes_)} classes.")
+        # Each class is spread over [0, 1) from 0, so the sample keeps the shares and every class.
+        position = np.empty(len(codes))
+        for code, count in enumerate(np.bincount(codes)):
+            position[codes == code] = random.permutation(count) / count
+        return np.sort(np.argsort(position, kind="stable")[:n_rows])
+
+    def _fit_scaling(self, features: np.ndarray) -> None:
+        magnitude = np.abs(features).max(axis=0)
+        # A column that varies only in its last digits holds rounding error, not information.
+        self.varying_ = np.ptp(features, axis=0) > 4 * np.finfo(float).eps * magnitude
+        if not self.varying_.any():
+            raise InputError("Every feature is constant, so none can tell the classes apart.")
+        magnitude[magnitude == 0] = 1
+        bounded = features / magnitude  # its squares neither overflow nor vanish
+        self.offset_ = bounded.mean(axis=0) * magnitude
+        spread = (bounded.std(axis=0) * magnitude)[self.varying_]
+        if not self.standardize:
+            spread = spread.max() * np.sqrt(np.mean((spread / spread.max()) ** 2))
+        self.scale_ = np.ones(features.shape[1])
+        self.scale_[self.varying_] = spread
+
+    def _scaled(self, features: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(((features - self.offset_) / self.scale_)[:, self.varying_])
+
+    def _fit_two_classes(
+        self, x: np.ndarray, y: np.ndarray, random: np.random.RandomState
+    ) -> HyperparameterPosterior:
+        n_rows, n_features = x.shape
+        automatic = 1.0 if n_features > n_rows else None
+        width = automatic if isinstance(self.prior_width, str) else self.prior_width
+        # With κa near 1 all rows would be far apart, and the gradient would vanish.
+        first = KERNELS[self.kernel](np.full(n_features, 1 / n_features))
+        shifts = random.normal(0, START_SPREAD, (self.n_starts - 1, len(first.logs)))
+        starts = [first, *(first.from_logs(first.logs + shift) for shift in shifts)]
+        return HyperparameterPosterior(
+            [descend(x, y, start, width, self.max_iter) for start in progress(starts, "Starts")]
+        )
