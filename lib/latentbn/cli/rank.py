@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from latentbn.atomic import atomic_path
 from latentbn.errors import InputError, LatentbnWarning
+from latentbn.inputs.table_numbers import is_missing
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,7 +60,10 @@ def run(args: argparse.Namespace) -> int:
     features = feature_columns(table, exclude=[target, *args.ignore], keep=args.keep)
     text = csv_text(_ranking(features, labels, args))
     if args.out is None:
-        sys.stdout.write(text)
+        try:
+            sys.stdout.write(text)
+        except UnicodeEncodeError:  # the locale cannot spell a column's name
+            sys.stdout.buffer.write(text.encode())
         return 0
     try:
         with atomic_path(args.out) as path:
@@ -97,7 +101,10 @@ def _class_labels(column: pd.Series) -> pd.Series:
             "another column."
         )
     labels = column.astype(str)
-    if labels.str.casefold().nunique() < len(counts):
+    if missing := [label for label in labels.unique() if is_missing(label)]:
+        message = f"The label {missing[0]!r} in {column.name!r} counts as a class, not as missing."
+        warnings.warn(message, LatentbnWarning, stacklevel=2)
+    elif labels.str.casefold().nunique() < len(counts):
         message = f"Labels in {column.name!r} that differ only in letter case are separate classes."
         warnings.warn(message, LatentbnWarning, stacklevel=2)
     elif counts.min() == 1:
@@ -127,4 +134,5 @@ def _ranking(features: pd.DataFrame, labels: pd.Series, args: argparse.Namespace
         ranking["spread"] = model.relevances_std_
     numbers = ranking.columns[1:]
     ranking[numbers] = ranking[numbers].map(lambda value: float(f"{value:.6g}"))
-    return ranking.sort_values("relevance", ascending=False, kind="stable")
+    # Ties go by name, so that the order of the columns does not matter.
+    return ranking.sort_values(["relevance", "feature"], ascending=[False, True])

@@ -14,7 +14,7 @@ from latentbn.inputs.table_numbers import is_missing, is_number, marks_shown
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z](Id|ID)$")
 _COUNTER_NAME = re.compile(r"#|index|idx|row|row[ _]?names?|n[or]\.?|key|unnamed: \d+", re.I)
-_QUANTITY = re.compile(r"\D*\d+[.,]\d+\D*|-?\d+ [^\d\s]{1,4}")  # such as "1.5 kg"
+_QUANTITY = re.compile(r"[<>~]? ?-?\d+([.,]\d+ ?| )[^\d\s]{0,6}")  # such as "1.5 kg"
 _SHORTEST_COUNT = 10  # fewer rows than this may count upwards by chance
 
 
@@ -39,8 +39,9 @@ def feature_columns(
 ) -> pd.DataFrame:
     """The numeric features of a table from `read_table`.
 
-    Columns in `exclude` are left out. So are ID columns, with a warning, unless they are in
-    `keep`. Any other cell that is not a finite number is refused, by line and column.
+    Columns in `exclude` are left out. So are ID columns and columns without a single number, with
+    a warning, unless they are in `keep`. Any other cell that is not a finite number is refused,
+    by line and column.
     """
     excluded = {find_column(table, name) for name in exclude}
     kept = {find_column(table, name) for name in keep}
@@ -48,8 +49,8 @@ def feature_columns(
     for position, (name, column) in enumerate(table.items()):
         if name in excluded:
             continue
-        if name not in kept and _is_id(column, is_first=position == 0):
-            message = f"Column {name!r} looks like an ID and is not used as a feature."
+        if name not in kept and (reason := _why_no_feature(column, is_first=position == 0)):
+            message = f"Column {name!r} {reason} and is not used as a feature."
             warnings.warn(message, LatentbnWarning, stacklevel=2)
             continue
         _require_numbers(column)
@@ -59,15 +60,22 @@ def feature_columns(
     return table[names]
 
 
-def _is_id(column: pd.Series, is_first: bool) -> bool:
+def _why_no_feature(column: pd.Series, is_first: bool) -> str | None:
+    if is_numeric_dtype(column):
+        if column.isna().all():
+            return "is empty"
+        return "looks like an ID" if _is_numeric_id(column, is_first) else None
+    if _ID_NAME.search(str(column.name)):
+        return "looks like an ID"
+    # Even one number means a damaged column of numbers, which is refused and not left out.
+    cells = column.dropna().astype(str).unique()
+    if any(is_number(cell) or _QUANTITY.fullmatch(cell) for cell in cells):
+        return None
+    return "looks like an ID" if len(cells) == len(column) else "holds text, not numbers,"
+
+
+def _is_numeric_id(column: pd.Series, is_first: bool) -> bool:
     name = str(column.name)
-    if not is_numeric_dtype(column):
-        if _ID_NAME.search(name):
-            return True
-        cells = column.dropna().astype(str)
-        if len(cells) < max(2, len(column) / 2) or not cells.is_unique:
-            return False
-        return not any(is_number(cell) or _QUANTITY.fullmatch(cell) for cell in cells[:100])
     counter = _COUNTER_NAME.fullmatch(name)
     if _ID_NAME.search(name) or (counter and column.is_unique):
         return bool((column.dropna() % 1 == 0).all())

@@ -17,6 +17,7 @@ from latentbn.inputs.table_numbers import is_missing, is_number
 SEPARATORS = ("\t", ";", "|", ",", " ")  # the first wins a tie; a space stands for any run of them
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
 _MIN_SAMPLE_ROWS = 12
+_COMMA_DECIMAL = re.compile(r"-?\d+(,\d+)?")
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average)( ?[(:].*)?", re.I)
 
 
@@ -47,12 +48,15 @@ def split_cells(text: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def find_layout(path: Path, lines: list[str], header: bool | None) -> Layout:
+def find_layout(path: Path, lines: list[str], header: bool | None, decimal: str | None) -> Layout:
     """Skip titles, comments, empty rows and footers, and check that no row is too long."""
     declared = re.match(r'"?sep=([^\w\n"])', lines[0], re.I) if lines else None
     if declared:
         lines = ["", *lines[1:]]
     separator = declared[1] if declared else max(SEPARATORS, key=lambda s: _fitness(lines, s))
+    with_comma = (line.strip() for line in lines[:_SAMPLE_ROWS] if "," in line)
+    if separator == decimal == "," and all(map(_COMMA_DECIMAL.fullmatch, with_comma)):
+        separator = ";"  # a single column
     records = list(_records(path, lines, separator))
     if not records:
         raise InputError(f"{path} is empty. It needs one row per example.")
@@ -223,10 +227,10 @@ def _align_names(names: list[str], sample: list[list[str]], separator: str) -> l
 
 
 def _refuse_split_decimals(path: Path, first: Record, sample: list[list[str]]) -> None:
-    if all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row)) for row in sample):
+    if all(_COMMA_DECIMAL.fullmatch(",".join(row)) for row in sample):
         raise InputError(
             f"{path}, line {first.line}: {first.text.strip()!r} may be one number or two. "
-            "Write decimal points, or give both columns a name."
+            "For one, use --decimal , (decimal= in Python); for two, give both columns a name."
         )
 
 

@@ -43,10 +43,10 @@ def read_table(
     path = Path(path)
     if decimal not in (None, *MARKS):
         raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    layout = find_layout(path, read_lines(path), header)
+    layout = find_layout(path, read_lines(path), header, decimal)
     names = _column_names(path, layout)
     mark = decimal or _likely_mark(layout)
-    table = _parse(path, layout, decimal=mark or _NO_MARK, float_precision="round_trip")
+    table = _parse(path, layout, decimal=mark or _NO_MARK)
 
     # Whatever pandas did not take for numbers is read again as written.
     unsure = [number for number, dtype in table.dtypes.items() if dtype.kind not in "iuf"]

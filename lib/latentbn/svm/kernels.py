@@ -80,7 +80,7 @@ class GaussianKernel:
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
         """The prior variance at each row."""
-        return np.full(len(x), self.kappa_0 + self.kappa_b)
+        return np.full(len(x), self.kappa_0 + self.kappa_b, dtype=float)
 
     def gradient(self, x: np.ndarray, matrix: np.ndarray, by_matrix: np.ndarray) -> np.ndarray:
         """Turn a gradient by the entries of `matrix` into one by `logs`.

@@ -1,0 +1,23 @@
+import pytest
+
+pytestmark = pytest.mark.xdist_group("notebooks")
+
+
+def test_bayesian_svm_is_as_good_as_a_gaussian_process_and_ignores_noise(results_of):
+    results = results_of("07_bayesian_svm")
+    ours, process = (results["quality"][name] for name in ("Bayesian SVM", "Gaussian process"))
+    assert results["gradient_gap"] < 1e-5
+    assert ours["test error"] < process["test error"] + 0.02
+    assert ours["log-loss"] < process["log-loss"] + 0.03
+    assert ours["points kept"] < process["points kept"]
+    assert results["on_noise"] < 0.1
+
+
+def test_selection_keeps_few_features_and_loses_little(results_of):
+    results = results_of("08_feature_selection")
+    assert results["single_share"] > 0.9
+    assert results["single_error"] < 0.08
+    assert results["n_selected"] <= 15
+    assert results["selected_true"] >= results["n_selected"] - 1
+    assert results["selected_error"] < results["error_on_all"] + 0.03
+    assert len(results["error_at_top"]) == 4
