@@ -1,0 +1,39 @@
+"""Bayesian-network abstractions of neural networks, and Bayesian SVM feature ranking.
+
+Each public name is imported on first use, so that TensorFlow loads only where it is needed.
+"""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+_EXPORTS = {
+    "errors": ["InputError", "LatentbnWarning"],
+    "inputs.files": ["load_inputs"],
+    "network.loading": ["load_model"],
+    "network.tap": ["activations", "logits"],
+    "attacks.attack": ["attack", "attack_report"],
+    "abstraction.abstraction": ["Abstraction"],
+    "abstraction.layered": ["LayeredNetwork"],
+    "analysis.distances": ["distances"],
+    "analysis.perturbation": ["pairwise", "random_shift", "sensitivity"],
+    "analysis.weights": ["weights"],
+    "analysis.decision": ["decision_importance", "svm_relevance"],
+    "analysis.importance": ["importance"],
+    "analysis.monitor": ["Monitor"],
+    "analysis.coverage": ["coverage", "select_tests", "uncovered"],
+    "svm": ["BayesianFeatureSelector", "BayesianSVC"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
+__version__ = version("latentbn")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'latentbn' has no attribute {name!r}")
+    return getattr(import_module(f"latentbn.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,175 @@
+"""DeepFool and the two Carlini-Wagner attacks as batched ART attack classes."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from latentbn.attacks.classifier import CompiledClassifier
+
+# isort: split
+from art.attacks.attack import EvasionAttack
+
+TINY = np.float32(1e-12)
+
+
+class BatchedAttack(EvasionAttack):
+    """An untargeted attack that treats each input of a batch on its own."""
+
+    attack_params = [*EvasionAttack.attack_params, "max_iter", "batch_size"]  # noqa: RUF012
+    _estimator_requirements = (CompiledClassifier,)
+
+    def __init__(self, classifier: CompiledClassifier, max_iter: int, batch_size: int) -> None:
+        super().__init__(estimator=classifier)
+        self.max_iter, self.batch_size = max_iter, batch_size
+        self.low, self.high = (np.float32(bound) for bound in classifier.clip_values)
+
+    def generate(self, x: np.ndarray, y: np.ndarray | None = None, **kwargs: Any) -> np.ndarray:
+        """Move each input away from its one-hot label, by default the model's prediction."""
+        if y is None:
+            y = np.eye(self.estimator.nb_classes)[self.estimator.predict(x).argmax(axis=1)]
+        rows, y = x.reshape(len(x), -1).astype(np.float32), y.astype(np.float32)
+        spans = [slice(i, i + self.batch_size) for i in range(0, len(x), self.batch_size)]
+        return np.concatenate([self._attack(rows[s], y[s]) for s in spans]).reshape(x.shape)
+
+    @abstractmethod
+    def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Attack one batch of flattened inputs."""
+
+
+class _Adam:
+    """Adam's direction, with short memories because the attacks take few steps."""
+
+    FIRST_DECAY, SECOND_DECAY = 0.7, 0.9
+
+    def __init__(self, like: np.ndarray) -> None:
+        self.first, self.second, self.steps = np.zeros_like(like), np.zeros_like(like), 0
+
+    def direction(self, gradient: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
+        self.steps += 1
+        self.first[rows] += (1 - self.FIRST_DECAY) * (gradient - self.first[rows])
+        self.second[rows] += (1 - self.SECOND_DECAY) * (gradient**2 - self.second[rows])
+        first = self.first[rows] / (1 - self.FIRST_DECAY**self.steps)
+        return first / (np.sqrt(self.second[rows] / (1 - self.SECOND_DECAY**self.steps)) + TINY)
+
+
+class BatchedDeepFool(BatchedAttack):
+    """Step to the nearest linearised boundary, and drop each input once it has crossed."""
+
+    OVERSHOOT, FAR_SHARE = 1.02, 0.5
+    NEAR = 1.0  # in logits
+    CLEARANCE = 1e-3  # in logits, so that rounding in another batch cannot undo the flip
+
+    def __init__(
+        self, classifier: CompiledClassifier, max_iter: int = 100, batch_size: int = 64
+    ) -> None:
+        super().__init__(classifier, max_iter, batch_size)
+
+    def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        moved, active = x.copy(), np.arange(len(x))
+        for _ in range(self.max_iter):
+            active = active[self.estimator.margins(moved[active], y[active]) > -self.CLEARANCE]
+            if not active.size:
+                break
+            current = moved[active]
+            leads, gradients = self.estimator.rival_gradients(current, y[active])
+            # A pixel at its limit cannot follow the gradient; counting it would shorten each step.
+            pixels = current[:, None]
+            gradients *= np.where(gradients > 0, pixels > self.low, pixels < self.high)
+            norms = np.sqrt(np.einsum("nrp,nrp->nr", gradients, gradients)) + TINY
+            distances = (leads + 2 * self.CLEARANCE) / norms
+            nearest = np.arange(len(active)), distances.argmin(axis=1)
+            direction = gradients[nearest] / norms[nearest][:, None]
+            # Far from the boundary the linearisation is poor, and a whole step wastes distance.
+            share = np.where(leads[nearest] > self.NEAR, self.FAR_SHARE, self.OVERSHOOT)
+            step = (share * distances[nearest])[:, None] * direction
+            moved[active] = np.clip(current - step, self.low, self.high)
+        return moved
+
+
+class BatchedCarliniL2(BatchedAttack):
+    """Minimise ||d||^2 + c max(margin + confidence, 0) by Adam in tanh space.
+
+    Each input's constant c rises while the attack fails and falls while it succeeds, in place
+    of a binary search. The closest success is returned, or the input itself if there was none.
+    """
+
+    CONSTANT_FACTOR = 1.2
+    MAX_RATE, FINAL_RATE_SHARE, MAX_INSET = 0.5, 0.2, 0.02
+
+    def __init__(
+        self,
+        classifier: CompiledClassifier,
+        confidence: float = 0.1,
+        max_iter: int = 40,
+        batch_size: int = 64,
+    ) -> None:
+        super().__init__(classifier, max_iter, batch_size)
+        self.confidence = confidence
+
+    def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        span = self.high - self.low
+        clean = (x - self.low) / span
+        lead, gradient = self.estimator.margin_gradient(x, y)
+        best, best_size = x.copy(), np.where(lead <= -self.confidence, 0, np.inf)
+
+        # The linearised distance to the goal sets each input's constant and step length.
+        slope = span * np.linalg.norm(gradient, axis=1, keepdims=True) + np.float32(1e-6)
+        distance = np.maximum(lead[:, None] + self.confidence, 1e-3) / slope
+        constant = 2 * distance / slope
+        per_pixel = distance / np.float32(x.shape[1] ** 0.5)
+        inset = np.clip(per_pixel / 2, 1e-5, self.MAX_INSET)  # tanh is flat at the limits
+        w = np.arctanh(2 * np.clip(clean, inset, 1 - inset) - 1)
+        stretch = np.mean(1 - np.tanh(w) ** 2, axis=1, keepdims=True) / 2
+        rate = np.minimum(2 * per_pixel / stretch, self.MAX_RATE)
+
+        adam = _Adam(x)
+        for share in np.geomspace(1, self.FINAL_RATE_SHARE, self.max_iter, dtype=np.float32):
+            squashed = np.tanh(w)
+            change = (squashed + 1) / 2 - clean
+            trial = np.clip(x + span * change, self.low, self.high)
+            lead, gradient = self.estimator.margin_gradient(trial, y)
+            size, done = np.sum(change**2, axis=1), lead <= -self.confidence
+            better = done & (size < best_size)
+            best[better], best_size[better] = trial[better], size[better]
+            pull = 2 * change + ~done[:, None] * constant * span * gradient
+            w -= share * rate * adam.direction(pull * (1 - squashed**2))
+            constant[done] /= self.CONSTANT_FACTOR
+            constant[~done] *= self.CONSTANT_FACTOR
+            # Until the first success the linear estimate was too hopeful: lengthen the steps.
+            searching = np.isinf(best_size)
+            rate[searching] = np.minimum(rate[searching] * 1.1, 2 * self.MAX_RATE)
+        return best
+
+
+class BatchedCarliniLInf(BatchedAttack):
+    """Projected Adam on the margin within an L-infinity ball, until the confidence is reached.
+
+    An input that never gets there keeps its last step, as in PGD.
+    """
+
+    FIRST_RATE, LAST_RATE = 0.3, 0.05  # as shares of eps
+
+    def __init__(
+        self,
+        classifier: CompiledClassifier,
+        eps: float = 0.1,
+        confidence: float = 0.1,
+        max_iter: int = 20,
+        batch_size: int = 64,
+    ) -> None:
+        super().__init__(classifier, max_iter, batch_size)
+        self.eps, self.confidence = eps, confidence
+
+    def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        floor, ceiling = np.maximum(x - self.eps, self.low), np.minimum(x + self.eps, self.high)
+        moved, active, adam = x.copy(), np.arange(len(x)), _Adam(x)
+        for rate in self.eps * np.linspace(self.FIRST_RATE, self.LAST_RATE, self.max_iter):
+            lead, gradient = self.estimator.margin_gradient(moved[active], y[active])
+            unfinished = lead > -self.confidence
+            active = active[unfinished]
+            if not active.size:
+                break
+            stepped = moved[active] - rate * adam.direction(gradient[unfinished], active)
+            moved[active] = np.clip(stepped, floor[active], ceiling[active])
+        return moved

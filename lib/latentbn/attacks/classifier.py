@@ -1,0 +1,102 @@
+"""A Keras model as an ART classifier, with compiled gradients."""
+
+import warnings
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentbn.network.backend import keras, tf
+from latentbn.network.layers import compiled
+
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "PyTorch not found")
+    from art.estimators.classification import TensorFlowV2Classifier
+
+MAX_RIVALS = 9  # With the input's own class, the ten that ART's DeepFool considers.
+
+
+def margin(one_hot: Any, scores: Any) -> Any:
+    """How far the labelled class leads its best rival; negative once another class wins."""
+    rival = tf.reduce_max(tf.where(one_hot > 0, -np.inf, scores), axis=1)
+    return tf.reduce_sum(one_hot * scores, axis=1) - rival
+
+
+class MarginLoss(keras.losses.Loss):
+    """The negative margin. Unlike cross-entropy, its gradient survives a saturated softmax."""
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return -margin(y_true, y_pred)
+
+
+class CompiledClassifier(TensorFlowV2Classifier):
+    """ART's classifier, computing the same values in graph mode, and two more for our attacks."""
+
+    def _compile(self, function: Callable[..., Any], labelled: bool) -> Callable[..., Any]:
+        traced = compiled(function, self.input_shape, *[(self.nb_classes,)] * labelled)
+        return lambda *batches: traced(*(tf.cast(batch, tf.float32) for batch in batches))
+
+    @cached_property
+    def _scores(self) -> Callable[..., Any]:
+        return self._compile(self.model, labelled=False)
+
+    @cached_property
+    def _loss_gradient(self) -> Callable[..., Any]:
+        def gradient(x: Any, y: Any) -> Any:
+            return tf.gradients(self.loss_object(y, self.model(x)), x)[0]
+
+        return self._compile(gradient, labelled=True)
+
+    @cached_property
+    def _score_gradient(self) -> Callable[..., Any]:
+        return self._compile(lambda x, y: tf.gradients(self.model(x), x, y)[0], labelled=True)
+
+    @cached_property
+    def _margin_gradient(self) -> Callable[..., Any]:
+        def both(x: Any, y: Any) -> Any:
+            lead = margin(y, self.model(x))
+            return lead, tf.gradients(lead, x)[0]
+
+        return self._compile(both, labelled=True)
+
+    @cached_property
+    def _rival_gradients(self) -> Callable[..., Any]:
+        def both(x: Any, y: Any) -> Any:
+            scores, count = self.model(x), min(MAX_RIVALS, self.nb_classes - 1)
+            rivals = tf.math.top_k(tf.where(y > 0, -np.inf, scores), count).indices
+            leads = [
+                tf.reduce_sum(scores * (y - tf.one_hot(rival, self.nb_classes)), axis=1)
+                for rival in tf.unstack(rivals, axis=1)
+            ]
+            return tf.stack(leads, 1), tf.stack([tf.gradients(lead, x)[0] for lead in leads], 1)
+
+        return self._compile(both, labelled=True)
+
+    def predict(self, x: np.ndarray, batch_size: int = 128, **kwargs: Any) -> np.ndarray:
+        starts = range(0, len(x), batch_size)
+        return np.concatenate([self._scores(x[i : i + batch_size]) for i in starts])
+
+    def loss_gradient(self, x: Any, y: Any, **kwargs: Any) -> Any:
+        gradient = self._loss_gradient(x, y)
+        return gradient.numpy() if isinstance(x, np.ndarray) else gradient
+
+    def class_gradient(self, x: np.ndarray, label: Any = None, **kwargs: Any) -> np.ndarray:
+        identity = np.eye(self.nb_classes, dtype=np.float32)
+        labels = range(self.nb_classes) if label is None else [label]
+        picks = [identity[np.broadcast_to(one, len(x))] for one in labels]
+        return np.stack([self._score_gradient(x, pick) for pick in picks], axis=1)
+
+    def margin_gradient(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The margins of flattened inputs, and their gradients."""
+        lead, gradient = self._margin_gradient(x.reshape(-1, *self.input_shape), y)
+        return lead.numpy(), gradient.numpy().reshape(x.shape)
+
+    def rival_gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The lead of flattened inputs over each of the nearest rivals, and its gradient."""
+        leads, gradients = self._rival_gradients(x.reshape(-1, *self.input_shape), y)
+        return leads.numpy(), gradients.numpy().reshape(*leads.shape, -1)
+
+    def margins(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The margins of flattened inputs."""
+        return margin(y, self._scores(x.reshape(-1, *self.input_shape))).numpy()

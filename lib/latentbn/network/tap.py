@@ -1,0 +1,124 @@
+"""Read activations and logits from a model, in compiled batches."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from latentbn.errors import InputError
+from latentbn.inputs.arrays import Inputs
+from latentbn.network.backend import keras, tf
+from latentbn.network.heads import logits_function
+from latentbn.network.layers import (
+    LayerInfo,
+    compiled,
+    describe_layers,
+    forward,
+    hooked,
+    model_inputs,
+    select_layers,
+)
+from latentbn.progress import progress
+
+MAX_BATCH = 128
+BATCH_NEURONS = 1 << 22  # in the widest layer; larger batches only fall out of the cache
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What to read from a layer: its neurons, flattened or pooled, times `matrix` if given."""
+
+    layer: str
+    pooling: str | None = None
+    matrix: np.ndarray | None = None
+
+
+def as_rows(output: Any, pooling: str | None, layer: keras.Layer) -> Any:
+    """One row per input: all neurons, or with `pooling="mean"` each channel's mean."""
+    output = tf.cast(output, tf.float32)
+    if pooling == "mean" and len(output.shape) > 2:
+        channel = channel_axis(layer) % len(output.shape)
+        return tf.reduce_mean(output, [a for a in range(1, len(output.shape)) if a != channel])
+    return tf.reshape(output, (tf.shape(output)[0], -1))
+
+
+def channel_axis(layer: keras.Layer) -> int:
+    """The axis of a layer's output that counts channels."""
+    return 1 if getattr(layer, "data_format", None) == "channels_first" else -1
+
+
+def batch_size_for(layers: Iterable[LayerInfo]) -> int:
+    """Inputs per batch: fewer for networks with wide layers."""
+    widest = max(int(np.prod(info.shape)) for info in layers)
+    return int(np.clip(BATCH_NEURONS // widest, 4, MAX_BATCH))
+
+
+class Tap:
+    """One forward pass that returns an array per probe, and then the logits if asked."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        shape: tuple[int, ...],
+        probes: Sequence[Probe] = (),
+        logits: bool = False,
+    ) -> None:
+        layers = {info.name: info for info in describe_layers(model, shape)}
+        self.batch_size = batch_size_for(layers.values())
+        self.names = [f"layer {probe.layer!r}" for probe in probes] + ["the output"] * logits
+        head: Callable[..., Any] | None = logits_function(model, shape) if logits else None
+
+        def read(x: Any) -> list[Any]:
+            outputs: dict[str, Any] = {}
+            with hooked(model, outputs.setdefault):
+                last = head(x) if head else forward(model, x)
+            results = []
+            for probe in probes:
+                rows = as_rows(outputs[probe.layer], probe.pooling, layers[probe.layer].layer)
+                results.append(rows if probe.matrix is None else rows @ probe.matrix)
+            return results + [last] * logits
+
+        self._read = compiled(read, shape)
+
+    def batches(
+        self, inputs: Inputs, index: np.ndarray | None = None
+    ) -> Iterator[list[np.ndarray]]:
+        """Yield the readings batch by batch, for all inputs or for those in `index`."""
+        total = -(-len(inputs if index is None else index) // self.batch_size)
+        for batch in progress(inputs.batches(self.batch_size, index), "forward pass", total):
+            readings = [np.asarray(memoryview(t)) for t in self._read(tf.constant(batch))]
+            for name, reading in zip(self.names, readings, strict=True):
+                if not np.isfinite(reading).all():
+                    raise InputError(
+                        f"The model gives NaN or infinity at {name} for {inputs.source}. "
+                        "Check its weights and the inputs' scale."
+                    )
+            yield readings
+
+    def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
+        """All readings at once, filled in place so that they are in memory only once."""
+        n_rows, start = len(inputs if index is None else index), 0
+        results: list[np.ndarray] = []
+        for readings in self.batches(inputs, index):
+            results = results or [np.empty((n_rows, r.shape[1]), np.float32) for r in readings]
+            for result, reading in zip(results, readings, strict=True):
+                result[start : start + len(reading)] = reading
+            start += len(readings[0])
+        return results
+
+
+def logits(model: keras.Model, x: Any) -> np.ndarray:
+    """The (inputs, classes) logits of `model`, whatever head it has."""
+    inputs = model_inputs(model, x)
+    return Tap(model, inputs.shape, logits=True).read(inputs)[0]
+
+
+def activations(
+    model: keras.Model, x: Any, layers: Sequence[str] | None = None, pooling: str | None = None
+) -> dict[str, np.ndarray]:
+    """The (inputs, neurons) activations of each layer, in inference mode and network order."""
+    inputs = model_inputs(model, x)
+    names = [info.name for info in select_layers(model, inputs.shape, layers)]
+    tap = Tap(model, inputs.shape, [Probe(name, pooling) for name in names])
+    return dict(zip(names, tap.read(inputs), strict=True))

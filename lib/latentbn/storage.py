@@ -1,0 +1,54 @@
+"""The saved format: one zip archive of a JSON header and plain arrays, with no pickle."""
+
+import json
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentbn.atomic import atomic_path
+from latentbn.errors import InputError
+from latentbn.inputs.numpy_files import open_arrays
+
+FORMAT_VERSION = 1
+HEADER = "header.json"
+Arrays = dict[str, np.ndarray]
+
+
+def write_archive(path: str | Path, kind: str, header: dict[str, Any], arrays: Arrays) -> None:
+    """Write atomically. `header` must hold the model's `fingerprint`."""
+    header = {"format": f"latentbn.{kind}", "version": FORMAT_VERSION, **header}
+    text = json.dumps(header, indent=1, default=lambda value: np.asarray(value).tolist())
+    with atomic_path(path) as partial:
+        with partial.open("wb") as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)
+        with zipfile.ZipFile(partial, "a") as archive:
+            archive.writestr(HEADER, text)
+
+
+@contextmanager
+def read_archive(path: str | Path, kind: str, fingerprint: str) -> Iterator[tuple[Any, Arrays]]:
+    """Yield the header and arrays. An entry that the caller misses is reported as damage."""
+    arrays = open_arrays(Path(path))
+    try:
+        header = json.loads(bytes(arrays.pop(HEADER)))
+        if header["format"] != f"latentbn.{kind}":
+            raise InputError(f"{path} holds a {header['format']}, not a latentbn.{kind}.")
+        if header["version"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} has format version {header['version']}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade latentbn."
+            )
+        if header["fingerprint"] != fingerprint:
+            raise InputError(
+                f"{path} was fitted on another model (fingerprint {header['fingerprint'][:12]}, "
+                f"not {fingerprint[:12]}). Load it with that model, or fit again."
+            )
+        yield header, arrays
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise InputError(
+            f"{path} is not a whole saved {kind} ({error!r}). Save it again."
+        ) from error

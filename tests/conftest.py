@@ -1,0 +1,98 @@
+import json
+import os
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import latentbn as lb
+from latentbn.progress import TO_TERMINAL
+from latentbn.study import datasets, paths
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """No test reads or fills the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LATENTBN_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def full_data():
+    if not os.environ.get("LATENTBN_DATA"):
+        pytest.skip("needs the full data sets: set LATENTBN_DATA (see docs/reproducing.md)")
+    return paths.data_dir()
+
+
+@pytest.fixture(scope="session")
+def notebook_folder(tmp_path_factory):
+    """Run a notebook once, alone, under plain papermill, in an empty folder and with no data."""
+
+    @cache
+    def run(name):
+        folder = tmp_path_factory.mktemp(name)
+        environment = os.environ | {"LATENTBN_DATA": str(folder / "no-data"), TO_TERMINAL: "1"}
+        source = paths.bundled("notebooks", f"{name}.ipynb")
+        command = [sys.executable, "-m", "papermill", source, "executed.ipynb", "--no-progress-bar"]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr[-3000:]
+        assert not (folder / "no-data").exists()
+        return folder
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def results_of(notebook_folder):
+    def read(name):
+        return json.loads(
+            (notebook_folder(name) / "output/quick" / name / "results.json").read_text()
+        )
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return datasets.load_images("mnist", "quick")
+
+
+@pytest.fixture(scope="session")
+def cnn():
+    return datasets.load_network("mnist", "quick")
+
+
+@pytest.fixture(scope="session")
+def keras():
+    from latentbn.network.backend import keras
+
+    return keras
+
+
+@pytest.fixture(scope="session")
+def dense_model(keras):
+    """An untrained three-class network on six columns."""
+    keras.utils.set_random_seed(0)
+    layers = keras.layers
+    return keras.Sequential(
+        [
+            keras.Input((6,)),
+            layers.Dense(16, activation="relu", name="first"),
+            layers.Dense(12, activation="tanh", name="second"),
+            layers.Dense(3, activation="softmax", name="head"),
+        ]
+    )
+
+
+@pytest.fixture(scope="session")
+def rows():
+    return np.random.default_rng(0).normal(size=(1200, 6)).astype("float32")
+
+
+@pytest.fixture(scope="session")
+def dense_bn(dense_model, rows):
+    return lb.Abstraction(dense_model, n_features=2, n_intervals=4).fit(rows)
