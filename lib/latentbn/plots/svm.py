@@ -25,8 +25,16 @@ def _panels(columns: int, width: float, height: float) -> tuple[Figure, np.ndarr
 
 def _draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, support: np.ndarray) -> None:
     for label, color, marker in zip(np.unique(y), PALETTE, "o^", strict=False):
-        ax.scatter(*x[y == label].T, s=16, color=color, marker=marker, edgecolor="0.3", lw=0.3)
-    ax.scatter(*x[support].T, s=50, facecolor="none", edgecolor="0.15", lw=0.6)
+        ax.scatter(
+            x[y == label, 0],
+            x[y == label, 1],
+            s=16,
+            color=color,
+            marker=marker,
+            edgecolor="0.3",
+            lw=0.3,
+        )
+    ax.scatter(x[support, 0], x[support, 1], s=50, facecolor="none", edgecolor="0.15", lw=0.6)
     ax.set(xlabel="$x_1$", ylabel="$x_2$")
     ax.grid(False)
 

@@ -1,5 +1,6 @@
 """The Bayesian SVM as a scikit-learn classifier."""
 
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, Self
 
@@ -98,7 +99,7 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         positives = [1] if len(self.classes_) == 2 else range(len(self.classes_))
         self.posteriors_ = [
             self._fit_two_classes(x, np.where(codes == positive, 1.0, -1.0), random)
-            for positive in progress(positives, "Classes")
+            for positive in _progress_if_several(positives, "Classes")
         ]
         # Weighting by evidence would in effect pick one start; the plain mean is steadier.
         relevances = np.zeros((len(positives), self.n_starts, features.shape[1]))
@@ -199,5 +200,12 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         shifts = random.normal(0, START_SPREAD, (self.n_starts - 1, len(first.logs)))
         starts = [first, *(first.from_logs(first.logs + shift) for shift in shifts)]
         return HyperparameterPosterior(
-            [descend(x, y, start, width, self.max_iter) for start in progress(starts, "Starts")]
+            [
+                descend(x, y, start, width, self.max_iter)
+                for start in _progress_if_several(starts, "Starts")
+            ]
         )
+
+
+def _progress_if_several(items: Sequence[Any], label: str) -> Iterable[Any]:
+    return progress(items, label) if len(items) > 1 else items

@@ -113,7 +113,9 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         results: dict[str, list[Any]] = {
             name: [] for name in ("n_features", "mean_test_score", "standard_error", "params")
         }
-        for k in progress(range(1, len(self.order_[: self.max_features]) + 1), "Features"):
+        # An iterator has no length, so the bar promises no end: the search mostly stops early.
+        sizes = iter(range(1, len(self.order_[: self.max_features]) + 1))
+        for k in progress(sizes, "Features"):
             scores = search.fit(x[:, np.sort(self.order_[:k])], labels).cv_results_
             best = scores["rank_test_score"].argmin()
             if not np.isfinite(scores["mean_test_score"][best]):
