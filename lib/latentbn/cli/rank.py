@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from latentbn.atomic import atomic_path
+from latentbn.cli.reading import add_table_arguments
 from latentbn.errors import InputError, LatentbnWarning
 from latentbn.inputs.table_numbers import is_missing
 
@@ -24,22 +25,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("table", type=Path, metavar="TABLE", help="a CSV file with one row per example")
     add("--target", required=True, metavar="COLUMN", help="the column of class labels")
     add("--out", type=Path, metavar="FILE", help="where to write (default: standard output)")
-    add(
-        "--ignore", nargs="+", action="extend", default=[], metavar="COLUMN", help="leave these out"
-    )
-    add(
-        "--keep", nargs="+", action="extend", default=[], metavar="COLUMN", help="these are not IDs"
-    )
     add("--kernel", choices=["gaussian", "linear"], default="gaussian", help="default: gaussian")
     add("--starts", type=_count, default=1, metavar="N", help="average N fits, and give the spread")
     add("--max-samples", type=_count, metavar="N", help="fit on N rows drawn at random")
     add("--seed", type=int, default=0, help="for --starts and --max-samples (default: 0)")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
-    add(
-        "--header",
-        action=argparse.BooleanOptionalAction,
-        help="whether row 1 holds names (default: detected); if not, columns are 1, 2, ...",
-    )
+    add_table_arguments(parser)
 
 
 def _count(text: str) -> int:
