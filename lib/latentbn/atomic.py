@@ -1,6 +1,5 @@
 """Write files so that a reader sees the old content or the new, never a part."""
 
-import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,6 @@ def atomic_path(target: str | Path) -> Iterator[Path]:
     partial = target.with_name(f".partial-{uuid.uuid4().hex}{target.suffix}")
     try:
         yield partial
-        os.replace(partial, target)
+        partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)

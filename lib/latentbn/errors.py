@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -18,8 +19,9 @@ def require_choice(argument: str, value: object, choices: Collection[object]) ->
         raise InputError(f"Unknown {argument} {value!r}. Choose {', '.join(map(str, choices))}.")
 
 
-def require_count(argument: str, value: object, least: int, most: int | None = None) -> None:
+def require_count(argument: str, value: Any, least: int = 1, most: int | None = None) -> None:
     """Refuse a value that is not a whole number in range."""
-    if not isinstance(value, Integral) or int(value) < least or (most and int(value) > most):
-        bounds = f"from {least} to {most:,}" if most else f"of at least {least}"
-        raise InputError(f"{argument} must be a whole number {bounds}, not {value!r}.")
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not whole or value < least or (most and value > most):
+        bounds = f"from {least} to {most:,}" if most else f"{least} or more"
+        raise InputError(f"{argument} must be a whole number, {bounds}, not {value!r}.")

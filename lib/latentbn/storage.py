@@ -29,19 +29,24 @@ def write_archive(path: str | Path, kind: str, header: dict[str, Any], arrays: A
             archive.writestr(HEADER, text)
 
 
+def require_format(path: str | Path, header: dict[str, Any], kind: str) -> None:
+    """Refuse a file of another kind, or from a later release."""
+    if header["format"] != f"latentbn.{kind}":
+        raise InputError(f"{path} holds a {header['format']}, not a latentbn.{kind}.")
+    if header["version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {header['version']}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade latentbn."
+        )
+
+
 @contextmanager
 def read_archive(path: str | Path, kind: str, fingerprint: str) -> Iterator[tuple[Any, Arrays]]:
     """Yield the header and arrays. An entry that the caller misses is reported as damage."""
     arrays = open_arrays(Path(path))
     try:
         header = json.loads(bytes(arrays.pop(HEADER)))
-        if header["format"] != f"latentbn.{kind}":
-            raise InputError(f"{path} holds a {header['format']}, not a latentbn.{kind}.")
-        if header["version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {header['version']}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade latentbn."
-            )
+        require_format(path, header, kind)
         if header["fingerprint"] != fingerprint:
             raise InputError(
                 f"{path} was fitted on another model (fingerprint {header['fingerprint'][:12]}, "

@@ -170,8 +170,9 @@ class Abstraction(FittedToModel):
             partial.write_text(str(BIFWriter(network)))
 
     def save(self, path: str | Path) -> None:
-        """Write one file of plain arrays and JSON. It holds the model's fingerprint, not the model."""
-        header, arrays = self._header(), {}
+        """Write one file of plain arrays and JSON. It has the model's fingerprint only."""
+        header = self._header()
+        arrays: dict[str, np.ndarray] = {}
         for i, extractor in enumerate(self.extractors_):
             arrays |= extract.extractor_arrays(extractor, f"layer{i}_")
         for i, (cuts, table) in enumerate(zip(self.cuts_, self.network_.tables_, strict=True)):

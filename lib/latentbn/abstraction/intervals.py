@@ -16,7 +16,7 @@ DENSITY_POINTS, DENSITY_GRID = 4_000, 512
 
 
 def _density_cuts(values: np.ndarray, count: int) -> np.ndarray:
-    """Cut where the kernel density passes from sparse to dense, then in valleys, then at medians."""
+    """Cut where the kernel density turns sparse or dense, then in valleys, then at medians."""
     points = np.quantile(values, np.linspace(0, 1, min(len(values), DENSITY_POINTS)))
     grid = np.linspace(points[0], points[-1], DENSITY_GRID)
     density = gaussian_kde(points)(grid)

@@ -1,0 +1,1 @@
+"""The paper's six attacks. Only this part imports ART."""

@@ -1,0 +1,1 @@
+"""Read and check arrays, images and tables."""

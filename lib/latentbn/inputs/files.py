@@ -41,7 +41,7 @@ def _from_table(
         if features.shape[1] != width:
             raise InputError(
                 f"{path} has {features.shape[1]} feature columns, but the model takes {width} "
-                f"values, in shape {shape}. Leave columns out with --ignore, or keep them with --keep."
+                f"values, in shape {shape}. Adjust the columns with --ignore or --keep."
             )
     lines = [f"line {line}" for line in features.index]
     return Inputs(features.to_numpy(float), names=lines, columns=list(features) if named else None)

@@ -33,7 +33,7 @@ def _reading(path: Path) -> Iterator[None]:
 def open_arrays(path: Path, keys: Sequence[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` file, or those in `keys`. Never unpickles."""
     with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        if sum(member.file_size for member in archive.zip.infolist()) > MAX_NPZ_BYTES:
+        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_NPZ_BYTES:
             raise InputError(
                 f"{path} unpacks to over {MAX_NPZ_BYTES >> 30} GB. Save the inputs as .npy, "
                 "which is read in pieces."

@@ -226,7 +226,7 @@ def fingerprint(model: keras.Model) -> str:
         if isinstance(layer, keras.Model):
             continue
         settings = [getattr(layer, key, None) for key in _FINGERPRINTED]
-        spelled = [
+        spelled: list[Any] = [
             getattr(value, "__name__", type(value).__name__) if callable(value) else value
             for value in settings
         ]

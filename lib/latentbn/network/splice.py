@@ -60,7 +60,7 @@ class Splice:
         self._logits = compiled(spliced, shape, (sum(widths),), (sum(widths),))
 
     def logits(self, inputs: Inputs, values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """Logits with each feature that `chosen` marks set to its entry of (inputs, features) `values`."""
+        """Logits with the features that `chosen` marks set to (inputs, features) `values`."""
         chosen, results = np.broadcast_to(chosen, values.shape), []
         for start in range(0, len(inputs), self.batch_size):
             span = slice(start, start + self.batch_size)

@@ -57,7 +57,7 @@ def train_cnn(
     recipe: Recipe,
     checkpoints: Path,
 ) -> tuple[keras.Model, pd.DataFrame]:
-    """Return the best network and the history by epoch. A stopped run resumes from `checkpoints`."""
+    """Return the best network and the history by epoch. It resumes from `checkpoints`."""
     keras.utils.set_random_seed(recipe.seed)
     checkpoints.mkdir(parents=True, exist_ok=True)
     log = checkpoints / "history.csv"

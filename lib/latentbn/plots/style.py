@@ -1,8 +1,11 @@
 """The one look that all figures share."""
 
 import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 PALETTE = sns.color_palette("colorblind")
+DATASET_TITLES = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 
 
 def use_style() -> None:
@@ -14,3 +17,12 @@ def use_style() -> None:
         font_scale=1.1,
         rc={"figure.dpi": 90, "grid.color": "0.92", "axes.edgecolor": "0.6", "pdf.fonttype": 42},
     )
+
+
+def shared_legend(figure: Figure, source: Axes) -> None:
+    """Replace the panels' legends by that of `source`, under the whole figure."""
+    handles, labels = source.get_legend_handles_labels()
+    for ax in figure.axes:
+        if legend := ax.get_legend():
+            legend.remove()
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)

@@ -1,0 +1,1 @@
+"""Data sets, profiles, experiments, their cache and the notebook runner."""

@@ -25,12 +25,17 @@ class Source:
     sha256: str
 
 
-def fetch(source: Source) -> Path:
-    """Return the file's place in the data folder, downloading it if it is not there."""
+def fetch(source: Source, recheck: bool = False) -> Path:
+    """Return the file's place in the data folder, downloading it if it is not there.
+
+    A file that is there already is taken as it is, unless `recheck` asks for its checksum too.
+    """
     target = paths.data_dir() / source.name
-    if target.exists():
-        return target
     remedy = f"Download {source.url} yourself and save it as {target}."
+    if target.exists():
+        if recheck and hashlib.sha256(target.read_bytes()).hexdigest() != source.sha256:
+            raise InputError(f"{target} has the wrong checksum. {remedy}")
+        return target
     digest = hashlib.sha256()
     try:
         with (

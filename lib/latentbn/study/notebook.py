@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,46 @@ from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
 from latentbn.atomic import atomic_path
+from latentbn.inputs.csv_output import csv_text
 from latentbn.plots.style import use_style
+from latentbn.study import paths
 from latentbn.study.profiles import get_profile
 
 RESULTS_FILE = "results.json"
 
 
 class Run:
-    """One execution of a notebook. Its files go to `output_dir/<profile>/<notebook>/`."""
+    """One execution of a notebook. Its files go to `output_dir/<profile>/<notebook>/`.
 
-    def __init__(self, notebook: str, profile: str, output_dir: str | Path) -> None:
-        self.profile = get_profile(profile)
-        self.folder = Path(output_dir) / profile / notebook
+    With `from_results`, long experiments are read from the committed tables of a `paper` run.
+    """
+
+    def __init__(
+        self, notebook: str, profile: str, output_dir: str | Path, from_results: bool = False
+    ) -> None:
+        self.folder = Path(output_dir) / get_profile(profile).name / notebook
+        self.profile = get_profile("paper" if from_results else profile)
+        self.from_results = from_results
         self.results: dict[str, Any] = {}
         use_style()
-        self.record(profile=profile)
+        self.record(profile=self.profile.name, from_results=from_results)
+        if from_results:
+            self.say(
+                "**Nothing is recomputed here: these are the stored results of a `paper` run.**"
+            )
 
     def _caption(self, basis: str) -> str:
-        return f"Profile {self.profile.name}: {basis}."
+        return f"Profile {self.profile.name}{', stored results' * self.from_results}: {basis}."
+
+    def experiment(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        """The tidy table of a long experiment: computed and saved, or read from `data/results/`."""
+        if self.from_results:
+            return pd.read_csv(paths.bundled("data", "results", f"{name}.csv"))
+        target = self.folder / paths.STORED_TABLES / f"{name}.csv"
+        table = compute()
+        with atomic_path(target) as path:
+            table.to_csv(path, index=False, float_format="%.6g")
+        return pd.read_csv(target)  # Both routes then draw from the same digits.
 
     def say(self, markdown: str) -> None:
         """Show prose that holds computed values."""
@@ -55,7 +78,10 @@ class Run:
         """Show a table and save it as CSV and LaTeX. `basis` says how many inputs made it."""
         caption = self._caption(basis)
         with atomic_path(self.folder / f"{name}.csv") as path:
-            table.assign(profile=self.profile.name, basis=basis).to_csv(path)
+            labelled = table.assign(profile=self.profile.name, basis=basis)
+            if isinstance(labelled.columns, pd.MultiIndex):
+                labelled.columns = [" ".join(parts).strip() for parts in labelled.columns]
+            path.write_text(csv_text(labelled, index=True), encoding="utf-8")
         with atomic_path(self.folder / f"{name}.tex") as path:
             escaped = caption.replace("%", r"\%").replace("_", r"\_").replace("&", r"\&")
             table.to_latex(path, float_format=number_format.format, escape=True, caption=escaped)

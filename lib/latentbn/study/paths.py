@@ -5,6 +5,8 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+STORED_TABLES = "tidy"  # In a notebook's output folder: the tables that data/results/ keeps.
+
 
 def bundled(*parts: str) -> Path:
     """Find a path under `notebooks/` or `data/`, in a wheel or in a checkout."""
@@ -15,7 +17,11 @@ def bundled(*parts: str) -> Path:
 
 def _folder(variable: str, default_name: str) -> Path:
     chosen = os.environ.get(variable)
-    return Path(chosen).expanduser().resolve() if chosen else user_cache_path("latentbn") / default_name
+    return (
+        Path(chosen).expanduser().resolve()
+        if chosen
+        else user_cache_path("latentbn") / default_name
+    )
 
 
 def data_dir() -> Path:

@@ -1,10 +1,6 @@
 """Compare rankings of a table's features: what they find, what they cost, how well they predict."""
 
-import time
-import tracemalloc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cache
 from itertools import product
 
@@ -15,31 +11,9 @@ from sklearn.feature_selection import mutual_info_classif
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from latentbn.progress import progress
+from latentbn.study.cost import measured
 from latentbn.study.tabular import Table
 from latentbn.svm.selector import default_learner
-
-
-@dataclass
-class Cost:
-    """What a block of code took. Memory is the peak of its own allocations, if they were traced."""
-
-    cpu_seconds: float = float("nan")
-    peak_megabytes: float = float("nan")
-
-
-@contextmanager
-def measured(memory: bool = False) -> Iterator[Cost]:
-    """Fill in a `Cost` when the block ends."""
-    cost, started = Cost(), time.process_time()
-    if memory:
-        tracemalloc.start()
-    try:
-        yield cost
-    finally:
-        cost.cpu_seconds = time.process_time() - started
-        if memory:
-            cost.peak_megabytes = tracemalloc.get_traced_memory()[1] / 1e6
-            tracemalloc.stop()
 
 
 def fisher_score(x: np.ndarray, y: np.ndarray) -> np.ndarray:

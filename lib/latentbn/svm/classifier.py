@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from latentbn.errors import InputError
+from latentbn.errors import InputError, require_count
 from latentbn.progress import progress
 from latentbn.svm.kernels import KERNELS
 from latentbn.svm.posterior import HyperparameterPosterior
 from latentbn.svm.search import descend
-from latentbn.svm.validation import check_new_data, check_training_data, require_count
+from latentbn.svm.validation import check_new_data, check_training_data
 
 MAX_ROWS = 5_000
 START_SPREAD = 1.0  # standard deviation of a restart's log hyperparameters about the first start

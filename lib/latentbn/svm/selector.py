@@ -13,10 +13,10 @@ from sklearn.svm import SVC
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from latentbn.errors import InputError
+from latentbn.errors import InputError, require_count
 from latentbn.progress import progress
 from latentbn.svm.classifier import BayesianSVC
-from latentbn.svm.validation import check_training_data, require_count
+from latentbn.svm.validation import check_training_data
 
 
 def default_learner() -> tuple[Pipeline, dict[str, list[Any]]]:

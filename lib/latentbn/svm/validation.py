@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -54,9 +53,3 @@ def check_new_data(estimator: BaseEstimator, x: ArrayLike) -> np.ndarray:
         features = validate_data(estimator, x, dtype=float, ensure_all_finite=False, reset=False)
     _require_finite(estimator, features)
     return features
-
-
-def require_count(name: str, value: Any) -> None:
-    """Refuse a setting that is not a positive whole number."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} must be a whole number, 1 or more, not {value!r}.")

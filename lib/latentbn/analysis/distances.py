@@ -1,0 +1,51 @@
+"""The paper's ten distances between two vectors of probabilities."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial import distance
+
+from latentbn.errors import InputError
+
+DISTANCES = ("l1", "l2", "linf", "js", "corr", "cos", "mse", "rmse", "mae", "af")
+
+
+def distances(reference: Any, other: Any, weights: Any = None) -> pd.Series:
+    """Compare two vectors position by position. A position with weight w counts w times.
+
+    js, corr and cos are SciPy's; af is 1 - R^2 of `other` as a prediction of `reference`. Equal
+    vectors are at distance 0. Where a formula would divide by 0, corr, cos and af are 1 and js is
+    its largest value, sqrt(ln 2).
+
+    >>> distances([0.5, 0.25], [0.25, 0.25])[["l1", "af"]].tolist()
+    [0.25, 2.0]
+    """
+    p, q = np.asarray(reference, dtype=float), np.asarray(other, dtype=float)
+    if p.shape != q.shape or p.ndim != 1 or not p.size:
+        raise InputError(f"Expected two vectors of one length, not {p.shape} and {q.shape}.")
+    if not np.all((p >= 0) & (q >= 0) & np.isfinite(p + q)):
+        raise InputError("The vectors must hold probabilities: finite and not negative.")
+    w = np.ones_like(p) if weights is None else np.asarray(weights, dtype=float)
+    gap = np.abs(p - q)
+    if not gap.any():
+        return pd.Series(0.0, index=DISTANCES)
+    mse = np.average(gap**2, weights=w)
+    variance = np.average((p - np.average(p, weights=w)) ** 2, weights=w)
+    nonzero = p.any() and q.any()
+    p_varies, q_varies = (np.ptp(v) > 1e-12 * v.max() for v in (p, q))
+    with np.errstate(invalid="ignore"):  # Rounding can leave SciPy a tiny negative to root.
+        js = np.nan_to_num(distance.jensenshannon(w * p, w * q)) if nonzero else np.log(2) ** 0.5
+    values = {
+        "l1": w @ gap,
+        "l2": np.sqrt(w @ gap**2),
+        "linf": gap[w > 0].max(),
+        "js": js,
+        "corr": distance.correlation(p, q, w) if p_varies and q_varies else 1.0,
+        "cos": distance.cosine(p, q, w) if nonzero else 1.0,
+        "mse": mse,
+        "rmse": np.sqrt(mse),
+        "mae": np.average(gap, weights=w),
+        "af": mse / variance if p_varies else 1.0,
+    }
+    return pd.Series(values, dtype=float)

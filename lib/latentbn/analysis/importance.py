@@ -1,0 +1,29 @@
+"""All measures of a latent feature's importance, side by side."""
+
+from typing import Any
+
+import pandas as pd
+
+from latentbn.abstraction.abstraction import Abstraction
+from latentbn.analysis.decision import decision_importance, svm_relevance
+from latentbn.analysis.perturbation import sensitivity
+from latentbn.analysis.weights import weights
+
+
+def importance(
+    bn: Abstraction, x: Any, random_state: int | None = 0, *, x_fit: Any = None
+) -> pd.DataFrame:
+    """A row per feature and a column per measure; higher means more important.
+
+    `decision` is the one to use, and is left out for kernel PCA. `svm_relevance` is the Bayesian
+    SVM's, `paper_weight` is Equation 1 on the correlation distance, and `explained_variance` is
+    the share of its layer's variance. The paper runs Algorithm 1 on the fitting inputs: pass them
+    as `x_fit` if `x` holds others.
+    """
+    inputs, columns = bn.checked_inputs(x), {}
+    if bn.extraction != "rbf_kpca":
+        columns["decision"] = decision_importance(bn, inputs, random_state=random_state)["decision"]
+    columns["svm_relevance"] = svm_relevance(bn, inputs, random_state=random_state)
+    columns["paper_weight"] = weights(sensitivity(bn, inputs if x_fit is None else x_fit)["corr"])
+    columns["explained_variance"] = bn.summary()["explained_variance"]
+    return pd.DataFrame(columns)

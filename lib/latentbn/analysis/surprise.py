@@ -1,0 +1,87 @@
+"""The monitor's statistics: surprise on intervals that halve in mass, p-values, the batch test."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from sklearn.covariance import ledoit_wolf
+
+MIN_TAIL_INPUTS = 10  # beyond the last cut that is taken from the data
+SLOPE_CUTS = 3
+
+
+def halving_cuts(values: np.ndarray) -> np.ndarray:
+    """The values that leave 1, 1/2, 1/4, ... of the mass above them, while the data last."""
+    halvings = max(2, int(np.log2(len(values) / MIN_TAIL_INPUTS)))
+    cuts = np.quantile(np.asarray(values, dtype=float), 1 - 0.5 ** np.arange(halvings + 1))
+    # Tied values would give intervals of no width.
+    return cuts + np.arange(len(cuts)) * 1e-6 * max(np.abs(cuts).max(), 1e-6)
+
+
+def surprise(values: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """-log2 of the mass above each value: the number of its interval, interpolated.
+
+    The intervals continue past the data at the width of the last few, so that extreme values
+    stay ordered.
+    """
+    last = len(cuts) - 1
+    back = min(SLOPE_CUTS, last - 1)
+    width = (cuts[last] - cuts[last - back]) / back
+    return (
+        np.interp(values, cuts, np.arange(len(cuts))) + np.maximum(values - cuts[last], 0) / width
+    )
+
+
+def conformal_p_values(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
+    """The share of the sorted calibration scores, plus the input, that are at least as high."""
+    higher = len(calibration) - np.searchsorted(calibration, scores, "left")
+    return (higher + 1) / (len(calibration) + 1)
+
+
+def batch_p_value(scores: np.ndarray, calibration: np.ndarray) -> float:
+    """Test whether a batch scores higher than the calibration inputs.
+
+    The statistic is Fisher's sum of -ln p, with each p a rank among both samples together. That
+    makes it a permutation test, which stays valid although all inputs share one calibration set.
+    A gamma law with the exact mean and variance stands in for the permutations.
+    """
+    pooled = np.concatenate([scores, calibration])
+    size, total = len(scores), len(pooled)
+    evidence = -np.log(stats.rankdata(-pooled, "max") / (total + 1))
+    mean, variance = size * evidence.mean(), size * evidence.var() * (total - size) / (total - 1)
+    if np.ptp(evidence) == 0:
+        return 1.0
+    p_value = stats.gamma.sf(evidence[:size].sum(), mean**2 / variance, scale=variance / mean)
+    return float(p_value)
+
+
+def logit_margin(logits: np.ndarray) -> np.ndarray:
+    """The largest logit's lead over the second."""
+    top = np.partition(logits, -2, axis=1)
+    return top[:, -1] - top[:, -2]
+
+
+@dataclass(frozen=True)
+class ClassGaussians:
+    """A Gaussian per class with one shared covariance, as a whitening map and whitened means."""
+
+    whitening: np.ndarray
+    means: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, classes: np.ndarray, n_classes: int) -> "ClassGaussians":
+        """Estimate with Ledoit-Wolf shrinkage, so that dead or few neurons do no harm."""
+        rows = rows.astype(np.float64)
+        sums = np.tile(rows.mean(axis=0), (n_classes, 1))  # A class never predicted gets this.
+        np.add.at(sums, classes, rows)
+        means = sums / (np.bincount(classes, minlength=n_classes)[:, None] + 1)
+        residuals = rows - means[classes]
+        spread = residuals.std(axis=0)
+        spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-6 * (np.abs(rows).max() or 1))
+        values, vectors = np.linalg.eigh(ledoit_wolf(residuals / spread, assume_centered=True)[0])
+        whitening = vectors / np.sqrt(np.maximum(values, 1e-6)) / spread[:, None]
+        return cls(whitening.astype(np.float32), (means @ whitening).astype(np.float32))
+
+    def distances(self, whitened: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """The Mahalanobis distance of whitened rows to their classes."""
+        return np.linalg.norm((whitened - self.means[classes]).astype(np.float64), axis=1)

@@ -1,0 +1,88 @@
+"""`latentbn reproduce`: run the notebooks headless."""
+
+import argparse
+import ast
+import difflib
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from latentbn.errors import InputError
+from latentbn.study.profiles import PROFILES, get_profile
+
+ATTACK_MINUTES = 50
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("notebooks", nargs="*", metavar="NOTEBOOK", help="numbers or names (default: all)")
+    add(
+        "--profile",
+        choices=list(PROFILES),
+        default="quick",
+        help="default: quick, which is offline",
+    )
+    add(
+        "--from-results", action="store_true", help="redraw the long experiments from stored tables"
+    )
+    add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), dest="parameters",
+        help="set a notebook parameter")  # fmt: skip
+    add("--out", type=Path, default=Path("output"), metavar="DIR", help="default: output")
+    add("--scheduler", metavar="ADDRESS", help="run attacks and the sweep on this Dask cluster")
+    add("--refresh", action="store_true",
+        help="write the outputs of a paper run back into notebooks/ and data/results/")  # fmt: skip
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _require_known(names: list[str], known: set[str]) -> None:
+    for name in names:
+        if name not in known:
+            nearest = ", ".join(difflib.get_close_matches(name, known, cutoff=0))
+            raise InputError(f"No chosen notebook has a parameter {name!r}. Nearest: {nearest}.")
+
+
+def run(args: argparse.Namespace) -> int:
+    from latentbn.study import runner
+    from latentbn.study.cluster import on_cluster
+
+    given = {name: _literal(value) for name, value in args.parameters}
+    parameters = {
+        "profile": args.profile,
+        "output_dir": str(args.out),
+        "from_results": args.from_results,
+        "scheduler": args.scheduler or "",
+    } | given
+    profile, from_results = get_profile(parameters["profile"]).name, parameters["from_results"]
+    own = {path: runner.parameters_of(path) for path in runner.find_notebooks(args.notebooks)}
+    if from_results:
+        if args.notebooks and (live := [p.stem for p in own if "from_results" not in own[p]]):
+            raise InputError(f"{live[0]} has no stored results. Run it without --from-results.")
+        own = {path: names for path, names in own.items() if "from_results" in names}
+    _require_known(list(given), set().union(*own.values()))
+    if args.refresh and (profile != "paper" or given):
+        raise InputError("--refresh keeps the outputs of a plain paper run. Use --profile paper.")
+    with on_cluster(parameters["scheduler"]):
+        pass  # A scheduler that does not answer should stop the run now, not an hour into it.
+    if profile == "paper" and not from_results:
+        estimate = f"about {sum(map(runner.paper_minutes, own))} min on two cores"
+        if any("scheduler" in names for names in own.values()):
+            estimate += f", and up to {ATTACK_MINUTES} min more until the attacks are cached"
+        print(f"This takes {estimate}. A stopped run resumes.", file=sys.stderr)
+
+    folder = Path(str(parameters["output_dir"])) / profile
+    for number, notebook in enumerate(own, start=1):
+        print(f"[{number}/{len(own)}] {notebook.stem}", file=sys.stderr)
+        started, results = time.monotonic(), folder / notebook.stem
+        runner.execute(notebook, parameters, results / notebook.name)
+        if args.refresh:
+            runner.refresh(notebook, results / notebook.name, results)
+        print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr)
+    print(f"Notebooks, figures and tables are in {folder}")
+    return 0

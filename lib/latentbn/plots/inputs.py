@@ -1,0 +1,71 @@
+"""Pictures of inputs: images where they are images, curves otherwise."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from latentbn.plots.style import PALETTE
+
+MIN_IMAGE_SIDE = 6
+
+
+def _is_image(one: np.ndarray) -> bool:
+    coloured_or_grey = one.ndim == 2 or (one.ndim == 3 and one.shape[2] in (1, 3, 4))
+    return coloured_or_grey and min(one.shape[:2]) >= MIN_IMAGE_SIDE
+
+
+def draw_input(ax: Axes, one: np.ndarray, limits: tuple[float, float] = (0, 1)) -> None:
+    """Draw one input, whose values lie within `limits`."""
+    low, high = limits[0], max(limits[1], limits[0] + 1e-12)
+    if _is_image(one):
+        ax.imshow(np.clip((np.squeeze(one) - low) / (high - low), 0, 1), "gray_r", vmin=0, vmax=1)
+    elif one.ndim == 1 and len(one) <= 64:
+        ax.bar(np.arange(len(one)), one, color=PALETTE[0], linewidth=0)
+        ax.set_ylim(min(low, 0), max(high, 0))
+    else:
+        ax.plot(one.reshape(len(one), -1)[:, :10], linewidth=0.8)
+        ax.set_ylim(low, high)
+    ax.set(xticks=[], yticks=[])
+
+
+def input_grid(
+    rows: Mapping[str, np.ndarray],
+    titles: Mapping[str, Sequence[object]] | None = None,
+    headings: Sequence[str] = (),
+) -> Figure:
+    """A labelled row of inputs per entry. `titles` go over inputs, `headings` over columns."""
+    n_columns = max(map(len, rows.values()))
+    height = len(rows) * (0.95 if titles else 0.75) + 0.3
+    figure = Figure((0.75 * n_columns + 1.4, height), layout="constrained")
+    axes = figure.subplots(len(rows), n_columns, squeeze=False)
+    limits = min(x.min() for x in rows.values()), max(x.max() for x in rows.values())
+    for line, (label, inputs) in zip(axes, rows.items(), strict=True):
+        for number, (ax, one) in enumerate(zip(line, inputs, strict=True)):
+            draw_input(ax, one, limits)
+            if titles:
+                ax.set_title(str(titles[label][number]), size=8, pad=2, parse_math=False)
+        line[0].set_ylabel(label, rotation=0, ha="right", va="center", parse_math=False)
+    for ax, heading in zip(axes[0], headings, strict=False):
+        ax.set_title(f"{heading}\n{ax.get_title()}".rstrip(), size=8, pad=2, parse_math=False)
+    return figure
+
+
+def extreme_inputs(
+    take: Callable[[np.ndarray], np.ndarray],
+    features: np.ndarray,
+    labels: Sequence[str],
+    count: int = 5,
+    names: Sequence[str] | None = None,
+) -> Figure:
+    """Per feature, the `count` inputs that drive it lowest and the `count` that drive it highest.
+
+    `take` returns the inputs with the given row numbers.
+    """
+    count = min(count, len(features) // 2)
+    order = np.argsort(features, axis=0, kind="stable")
+    picks = dict(zip(labels, np.vstack([order[:count], order[-count:]]).T, strict=True))
+    titles = {k: [names[i][-12:] for i in rows] for k, rows in picks.items()} if names else None
+    headings = ["lowest", *["low"] * (count - 1), *["high"] * (count - 1), "highest"]
+    return input_grid({label: take(rows) for label, rows in picks.items()}, titles, headings)

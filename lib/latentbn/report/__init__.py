@@ -1,0 +1,1 @@
+"""The folder that `analyze` writes and `check` reads, and its HTML report."""

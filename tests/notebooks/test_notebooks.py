@@ -1,0 +1,117 @@
+"""Every notebook runs alone under plain papermill, and records what it should."""
+
+import re
+
+import nbformat
+import numpy as np
+import pytest
+
+from latentbn.study.runner import find_notebooks
+
+pytestmark = pytest.mark.xdist_group("notebooks")
+NOTEBOOKS = {path.stem: path for path in find_notebooks()}
+
+
+def outputs_of(path):
+    return [out for cell in nbformat.read(path, 4).cells for out in cell.get("outputs", [])]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_runs_quietly_and_records_results(name, notebook_folder, results_of):
+    assert set(results_of(name)) > {"profile", "from_results"}
+    assert not [
+        out
+        for out in outputs_of(notebook_folder(name) / "executed.ipynb")
+        if out.get("name") == "stderr"
+    ]
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_is_committed_with_clean_paper_outputs(name):
+    outputs, text = outputs_of(NOTEBOOKS[name]), NOTEBOOKS[name].read_text()
+    assert {out.output_type for out in outputs} <= {"display_data", "execute_result"}
+    assert "Profile paper" in text
+    assert "Profile quick" not in text
+    assert not re.search(r'["\s]/(home|Users|root|tmp|work)/', text)
+
+
+def test_01_models(results_of):
+    found = results_of("01_models")
+    assert found["accuracy"]["mnist"] > 0.97
+    assert found["parameters"] == {"mnist": 312_202}
+    assert list(found["neurons"].values()) == [4_608, 1_024, 200]
+
+
+def test_02_construction(results_of, notebook_folder):
+    found = results_of("02_bn_construction")
+    np.testing.assert_allclose(found["query_sums"], 1)
+    assert found["query_gap"] < 0.3
+    assert found["mean_probability"] > 2 * 5**-6
+    assert len(list(notebook_folder("02_bn_construction").rglob("figure_0[123].p[nd][gf]"))) == 6
+
+
+def test_03_pairwise(results_of):
+    found = results_of("03_pairwise_comparison")
+    assert found["same_zeros"]
+    assert np.count_nonzero(found["matrix"]) == 14
+
+
+def test_04_sensitivity(results_of):
+    found = results_of("04_sensitivity")
+    assert found["example_3"]["(1, 1)"] == pytest.approx(0.192, abs=5e-4)
+    assert found["errors"]["1000"] < min(0.01, found["errors"]["1"])
+
+
+def test_05_attacks(results_of):
+    found = results_of("05_attacks")
+    assert min(found["success"][name] for name in ("pgdl2", "cwl2", "deepfool")) >= 0.99
+    assert found["unchanged"]["pgdl2"] == 0
+    assert len(found["paper_unchanged"]) == 6
+
+
+def test_06_shift(results_of):
+    found = results_of("06_adversarial_shift")
+    assert found["rows"] == 2 * 3 * 8 * 6
+    assert found["cos"]["pgdl2"] > found["cos"]["fgsm"] > 0
+
+
+def test_09_claims(results_of):
+    found = results_of("09_claims")
+    assert found["verdicts"]["Attacks change the inputs' probabilities"] == "reproduced"
+    assert found["verdicts"]["Table 2's zeros tell something about the network"] == "not supported"
+    assert (
+        found["cos"]["second clean sample"]
+        > found["cos"]["attack"]
+        > found["cos"]["noise of the same size"]
+    )
+
+
+def test_10_importance(results_of):
+    assert results_of("10_decision_importance")["deletion_low"]["('mnist', 'decision')"] > 0
+
+
+def test_11_monitor(results_of):
+    found = results_of("11_monitor")
+    assert found["worst"]["monitor"] > max(0.9, found["worst"]["paper's probability"])
+    assert 0.02 < found["rates"]["clean inputs flagged"] < 0.08
+    assert found["rates"]["attacked batches of 20 caught, worst attack"] >= 0.95
+
+
+def test_12_coverage(results_of):
+    found = results_of("12_coverage")
+    assert found["selected"] < found["n_inputs"] / 5
+    assert found["bfxcov"]["selected"] > found["bfxcov"]["random"]
+    assert found["bfcov"]["all"] > found["bfcov"]["only ones"]
+
+
+def test_13_own_model(results_of):
+    found = results_of("13_your_own_model")
+    assert found["layers"] == ["hidden_1", "hidden_2"]
+    assert found["batch_p_value"] < 0.01
+
+
+def test_14_shows_stored_measurements(results_of):
+    found = results_of("14_performance")
+    assert (found["from_results"], found["profile"]) == (True, "paper")
+    assert len(found["ratios"]) == 12
+    assert found["largest_change"] <= 0.01

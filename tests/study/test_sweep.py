@@ -1,0 +1,139 @@
+import os
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentbn as lb
+from latentbn.analysis.distances import DISTANCES
+from latentbn.study import datasets, paths, profiles
+from latentbn.study.cache import STAGE_VERSIONS, Task
+from latentbn.study.cluster import on_cluster
+from latentbn.study.controls import noise_like
+from latentbn.study.portable import PortableModel
+from latentbn.study.sweep import adversarial_shift, fitting_images
+
+pytestmark = pytest.mark.xdist_group("sweep")
+# The whole quick sweep, on fewer images.
+SMALL = {"n_fit": 200, "n_attacked": 12, "n_runs": 1}
+SCRIPT = f"""
+import dataclasses, sys
+from latentbn.study import profiles, sweep
+profiles.PROFILES["quick"] = dataclasses.replace(profiles.PROFILES["quick"], **{SMALL})
+sweep.adversarial_shift("quick").to_csv(sys.argv[1], index=False)
+"""
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_profile():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(profiles.PROFILES, "quick", replace(profiles.PROFILES["quick"], **SMALL))
+        yield
+
+
+@pytest.fixture(scope="module")
+def unbroken(small_profile):
+    return adversarial_shift("quick")
+
+
+@pytest.mark.parametrize("extraction", ["pca", "ica", "rbf_kpca"])
+def test_shared_work_gives_what_the_public_interface_gives(unbroken, cnn, digits, extraction):
+    x = digits.x_test[:12]
+    bn = lb.Abstraction(cnn, None, extraction, 3, 5, "uniform").fit(
+        fitting_images("mnist", "quick", 0)
+    )
+    expected = lb.distances(bn.probability(x), bn.probability(lb.attack("fgsm", cnn, x)))
+    row = unbroken.query("extraction == @extraction and attack == 'fgsm'").iloc[0]
+    assert row[["strategy", "n_intervals", "extended"]].tolist() == ["uniform", 5, False]
+    np.testing.assert_allclose(row[list(DISTANCES)].astype(float), expected)
+
+
+def test_killed_run_resumes_in_two_processes_with_a_damaged_entry(unbroken, tmp_path):
+    environment = os.environ | {"LATENTBN_CACHE": str(tmp_path / "cache")}
+
+    def start(name):
+        return subprocess.Popen([sys.executable, "-c", SCRIPT, tmp_path / name], env=environment)
+
+    killed = start("killed.csv")
+    while len(entries := sorted(tmp_path.glob("cache/attack/[!.]*"))) < 2:
+        assert killed.poll() is None
+        time.sleep(0.02)
+    killed.kill()
+    killed.wait()
+    assert not (tmp_path / "killed.csv").exists()
+    damaged = bytearray(entries[0].read_bytes())
+    damaged[2000] ^= 0xFF
+    entries[0].write_bytes(damaged)
+    kept = entries[1].stat().st_mtime_ns
+
+    assert [process.wait() for process in [start("a.csv"), start("b.csv")]] == [0, 0]
+    for name in ("a.csv", "b.csv"):
+        pd.testing.assert_frame_equal(pd.read_csv(tmp_path / name), unbroken)
+    assert entries[0].read_bytes() != damaged
+    assert entries[1].stat().st_mtime_ns == kept
+
+
+def test_two_dask_workers_give_the_serial_table(unbroken, tmp_path, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "workers"))
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster:
+        monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "client"))
+        with on_cluster(cluster.scheduler_address):
+            table = adversarial_shift("quick")
+        assert cluster.scheduler.n_tasks >= 1 + 6 + 7
+    pd.testing.assert_frame_equal(table, unbroken)
+    assert not (tmp_path / "workers").exists()
+
+
+def test_scheduler_that_does_not_answer_is_named():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with (
+            pytest.raises(lb.InputError, match=f"No Dask scheduler answers at {address}"),
+            on_cluster(address),
+        ):
+            pass
+
+
+def test_cache_keys_hold_model_data_settings_and_version(monkeypatch):
+    def entry(model=b"a", x=1.0, eps=0.1):
+        return Task("attack", dict, (PortableModel(model), np.full(3, x), {"eps": eps})).entry()
+
+    assert entry() == entry()
+    entries = {entry(), entry(model=b"b"), entry(x=2.0), entry(eps=0.2)}
+    monkeypatch.setitem(STAGE_VERSIONS, "attack", 0)
+    assert len(entries | {entry()}) == 5
+
+
+def test_committed_table_holds_the_full_grid():
+    table = pd.read_csv(paths.bundled("data", "results", "adversarial_shift.csv"))
+    keys = ["dataset", "run", "extraction", "strategy", "n_intervals", "extended", "attack"]
+    assert list(table) == [*keys, "n_inputs", *DISTANCES]
+    assert table[keys].nunique().tolist() == [2, 5, 3, 2, 2, 2, 6]
+    assert len(table) == len(table[keys].drop_duplicates()) == 1_440
+    assert set(table["n_inputs"]) == {10_000}
+    np.testing.assert_allclose(table["l1"], 10_000 * table["mae"], rtol=1e-4)
+
+
+def test_noise_has_the_attacks_size(digits):
+    x, rng = digits.x_test[:20], np.random.default_rng(0)
+    attacked = np.clip(x + rng.uniform(0, 0.3, (20, 1, 1, 1)) * rng.choice([-1, 1], x.shape), 0, 1)
+    sizes = [
+        np.linalg.norm((a - x).reshape(20, -1), axis=1)
+        for a in (noise_like(x, attacked, rng), attacked)
+    ]
+    np.testing.assert_allclose(*sizes, rtol=1e-3)
+
+
+def test_test_set_is_split_30_20_50_without_overlap():
+    parts = datasets.split_test_set(10_000)
+    assert [len(part) for part in parts] == [3_000, 2_000, 5_000]
+    assert len(np.unique(np.concatenate(parts))) == 10_000

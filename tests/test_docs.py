@@ -1,0 +1,43 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from latentbn.cli.main import build_parser, main
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "data" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RUNNABLE = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if RUNNABLE.search(p.read_text())], ids=lambda p: p.name
+)
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    """Python blocks share their names. A console block's output must start as shown."""
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, block in RUNNABLE.findall(page.read_text()):
+        if language == "python":
+            exec(compile(block, page.name, "exec"), names)
+            continue
+        for command, shown in re.findall(r"^\$ latentbn (.*)\n((?:[^$].*\n)*)", block, re.M):
+            capsys.readouterr()
+            assert main(shlex.split(command)) == int("SHIFT FOUND" in shown)
+            assert capsys.readouterr().out.split()[:2] == shown.split()[:2] or not shown
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_to_files(page):
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert not [link for link in links if not (page.parent / link).exists()]
+
+
+def test_every_option_is_in_the_command_reference():
+    reference = (ROOT / "docs" / "commands.md").read_text()
+    for command in build_parser()._subparsers._group_actions[0].choices.values():
+        for option in re.findall(r"\[(--?[a-z-]+)", command.format_usage()):
+            assert option in reference or option == "-h"
