@@ -6,6 +6,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import latentbn as lb
 from latentbn.network.layers import fingerprint
@@ -20,11 +21,13 @@ def test_authors_model_scores_as_published(full_data):
     assert np.sum(lb.logits(model, data.x_test).argmax(axis=1) == data.y_test) == 9_938
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", ["residual", "recurrent"])
 def test_keras_2_15_file_gives_the_predictions_of_keras_2_15(name, tmp_path):
     stored = np.load(FIXTURES / "keras_2_15_predictions.npz")
     model = lb.load_model(FIXTURES / f"keras_2_15_{name}.h5")
-    np.testing.assert_allclose(model(stored[f"{name}_x"]), stored[f"{name}_y"], atol=1e-5)
+    expected, found = stored[f"{name}_y"], softmax(lb.logits(model, stored[f"{name}_x"]), axis=1)
+    np.testing.assert_allclose(found[:, -expected.shape[1] :], expected, atol=1e-5)
     model.save(tmp_path / "again.keras")
     assert fingerprint(lb.load_model(tmp_path / "again.keras")) == fingerprint(model)
 

@@ -111,6 +111,8 @@ def hooked(model: keras.Model, hook: Hook) -> Iterator[None]:
 def forward(model: keras.Model, x: Any) -> Any:
     """The model's output in inference mode, even if TensorFlow would reject a layer's name."""
     layers = [model, *named_layers(model).values()]
+    if isinstance(getattr(model, "input", None), list | dict):  # one input, but in a container
+        x = keras.tree.pack_sequence_as(model.input, [x])
     with _HOOKING:
         odd = [(layer, layer.name) for layer in layers if not _GRAPH_NAME.fullmatch(layer.name)]
         for layer, _ in odd:

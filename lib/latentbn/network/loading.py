@@ -7,6 +7,7 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import h5py
 from latentbn.errors import InputError
 from latentbn.network.backend import keras
 
+_MODEL_KINDS = ("Sequential", "Functional", "Model")
 _CODE_CARRIERS = {"Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper"}
 # Keras 2 wrote these settings for layers that had no use for them, and Keras 3 rejects them.
 _UNUSED_SETTINGS = {
@@ -51,6 +53,24 @@ def _add_input_layer(layers: list[dict[str, Any]]) -> None:
         layers.insert(0, {"class_name": "InputLayer", "config": {"batch_input_shape": shape}})
 
 
+def _renumber_calls(graph: dict[str, Any]) -> None:
+    """Keras 2 counted a nested model's own construction as its first call; Keras 3 does not."""
+    nested = {}
+    for layer in graph["layers"]:
+        if layer["class_name"] in _MODEL_KINDS:
+            inner = layer["config"]
+            first = (inner if isinstance(inner, list) else inner["layers"])[0]
+            if "batch_input_shape" in first["config"]:
+                nested[layer["name"]] = layer["class_name"]
+    for layer in graph["layers"]:
+        for source in chain.from_iterable(layer["inbound_nodes"]):
+            if isinstance(source, list) and source[0] in nested:
+                source[1] -= 1
+    for source in graph["output_layers"]:
+        if nested.get(source[0]) == "Sequential":  # Keras 3 mends the other kinds here itself.
+            source[1] -= 1
+
+
 def _upgrade_keras_2(config: dict[str, Any]) -> None:
     """Rewrite in place what Keras 3 no longer reads."""
     for entry in _objects(config):
@@ -59,6 +79,8 @@ def _upgrade_keras_2(config: dict[str, Any]) -> None:
             if isinstance(settings, list):
                 entry["config"] = {"name": "sequential", "layers": settings}
             _add_input_layer(entry["config"]["layers"])
+        elif kind in _MODEL_KINDS:
+            _renumber_calls(entry["config"])
         elif isinstance(settings, dict) and isinstance(getattr(keras.layers, kind, None), type):
             if settings.get("time_major"):
                 raise ValueError("Keras 3 has no time-major recurrent layers")
