@@ -54,6 +54,14 @@ def test_compiled_class_gradient_is_stock_arts(heads, x, label):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_compiled_loss_gradient_is_stock_arts(heads, x, count):
+    ours, stock = (Attacker("fgsm", heads[0], (8, 8, 1), implementation=i) for i in ("fast", "art"))
+    y = np.eye(4, dtype="float32")[np.arange(count) % 4]
+    found, expected = (a.classifier.loss_gradient(x[:count], y) for a in (ours, stock))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
 @pytest.mark.parametrize(("name", "slack"), [("deepfool", 1.05), ("cwl2", 1.15)])
 def test_a_linear_model_is_attacked_near_its_known_boundary(keras, name, slack):
     rng = np.random.default_rng(0)

@@ -79,6 +79,8 @@ class CompiledClassifier(TensorFlowV2Classifier):
 
     def loss_gradient(self, x: Any, y: Any, **kwargs: Any) -> Any:
         gradient = self._loss_gradient(x, y)
+        if len(x) == 1:  # `compiled` ran it twice, which halved its part in the mean loss.
+            gradient *= 2
         return gradient.numpy() if isinstance(x, np.ndarray) else gradient
 
     def class_gradient(self, x: np.ndarray, label: Any = None, **kwargs: Any) -> np.ndarray:

@@ -125,9 +125,18 @@ def forward(model: keras.Model, x: Any) -> Any:
 
 
 def compiled(function: Callable[..., Any], *shapes: tuple[int, ...]) -> Callable[..., Any]:
-    """Trace a function of float32 batches, of any length, once."""
+    """Trace once a function from float32 batches, of any length, to batches of that length."""
     signature = [tf.TensorSpec((None, *shape), tf.float32) for shape in shapes]
-    return tf.function(function, signature, autograph=False).get_concrete_function()
+    traced = tf.function(function, signature, autograph=False).get_concrete_function()
+
+    def call(*batches: Any) -> Any:
+        if len(batches[0]) != 1:
+            return traced(*batches)
+        # With oneDNN, a batch of one row can take a hundred times as long as a batch of two.
+        doubled = traced(*(tf.concat([batch, batch], axis=0) for batch in batches))
+        return keras.tree.map_structure(lambda result: result[:1], doubled)
+
+    return call
 
 
 def describe_layers(model: keras.Model, shape: tuple[int, ...]) -> list[LayerInfo]:

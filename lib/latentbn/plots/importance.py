@@ -16,7 +16,7 @@ def importance_bars(importance: pd.DataFrame, interval: pd.DataFrame | None = No
     places = range(len(importance))
     for ax, colour, (measure, values) in zip(axes, PALETTE, importance.items(), strict=False):
         ax.barh(places, values, color=colour)
-        ax.set_title(str(measure))
+        ax.set(title=str(measure), xlim=(0, 1.15 * values.max() or 1))
         ax.locator_params(axis="x", nbins=4)
     if interval is not None:
         axes[0].hlines(places, interval["low"], interval["high"], color="k", linewidth=1)

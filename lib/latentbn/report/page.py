@@ -2,11 +2,14 @@
 
 import base64
 import io
+from collections.abc import Callable
 from importlib.resources import files
 
 import jinja2
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from sklearn.preprocessing import scale
 
 from latentbn import __version__
 from latentbn.abstraction.abstraction import Abstraction
@@ -30,6 +33,13 @@ def _embedded(figure: Figure) -> str:
 
 def _html(table: pd.DataFrame) -> str:
     return table.reset_index().to_html(index=False, border=0, float_format="{:.3g}".format)
+
+
+def _for_display(examples: Inputs) -> Callable[[np.ndarray], np.ndarray]:
+    """Read rows to draw. A table's columns are standardised, since their units differ."""
+    if len(examples.shape) > 1:
+        return examples.take
+    return scale(examples.take(slice(None)).astype(float)).__getitem__
 
 
 def render_report(
@@ -57,7 +67,7 @@ def render_report(
     figures = {
         "network": network_drawing(summary, importance[measure]),
         "importance": importance_bars(ranked.loc[drawn].set_axis(labels)),
-        "examples": extreme_inputs(examples.take, features, labels, EXAMPLES_PER_END, names),
+        "examples": extreme_inputs(_for_display(examples), features, labels, EXAMPLES_PER_END, names),
         "pairwise": pairwise_heatmaps({"": pairwise}),
     }
     template = files("latentbn.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
