@@ -21,6 +21,7 @@ lab: $(INSTALLED)
 
 refresh: $(INSTALLED)
 	$(BIN)/latentbn reproduce --profile paper --refresh $(ARGS)
+	-cp output/paper/02_bn_construction/figure_01.png docs/
 
 $(INSTALLED): pyproject.toml data/constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'

@@ -2,10 +2,16 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tqdm import tqdm
+from tqdm import TqdmWarning, tqdm
+
+with warnings.catch_warnings():
+    # ART and pgmpy import this, and its first import in a notebook warns of missing widgets.
+    warnings.simplefilter("ignore", TqdmWarning)
+    import tqdm.auto as _auto  # noqa: F401
 
 T = TypeVar("T")
 # Set by the notebook runner, whose notebooks are read afterwards and should hold no bars.

@@ -3,8 +3,10 @@
 import argparse
 import ast
 import difflib
+import re
 import sys
 import time
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _literal(text: str) -> Any:
+    if re.fullmatch(r"\d+/[1-9]\d*", text):
+        return float(Fraction(text))
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError):

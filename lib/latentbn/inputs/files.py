@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,8 @@ def load_inputs(
     name, `ignore` leaves some out and `keep` rescues one that looks like an ID or a label.
     The result can stand wherever latentbn takes `x`.
     """
-    if scale is not None and not 0 < scale < math.inf:
-        raise InputError(f"The scale must be a positive number, not {scale}.")
+    if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf):
+        raise InputError(f"The scale must be a positive number, not {scale!r}.")
     source, key = str(path), None
     if ".npz:" in source.lower() and not Path(path).exists():
         path, key = source.rsplit(":", 1)

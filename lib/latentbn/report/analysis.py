@@ -83,6 +83,10 @@ def _read(
     inputs = model_inputs(model, load_inputs(data, input_shape(model), **reading))
     if message := raw_pixel_message(model, inputs):
         raise InputError(message)
+    if inputs.columns:
+        shown = ", ".join(inputs.columns[:8]) + ", ..." * (len(inputs.columns) > 8)
+        message = f"The columns must be in the order that the model was trained on. Here: {shown}"
+        warnings.warn(message, LatentbnWarning, stacklevel=2)
     if calibration is None:
         fitting, held = _held_out(inputs, seed)
         message = (

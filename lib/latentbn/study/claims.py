@@ -71,7 +71,8 @@ def shift_verdicts(controls: pd.DataFrame) -> list[dict[str, str]]:
                 f"{attacked}, {means(shuffled['cos'])} once shuffled"),
         verdict("The distances respond to an attack more than to noise", "noise of the same size",
                 mostly(attack["cos"] > noise["cos"]),
-                f"{attacked}, {means(noise['cos'])} for noise"),
+                f"{attacked}, {means(noise['cos'])} for noise; the attack's is larger in "
+                f"{np.mean(attack['cos'] > noise['cos']):.0%} of all comparisons"),
         verdict("Attacks shift the distribution of probabilities", "Kolmogorov-Smirnov test at 1%",
                 mostly(attack["ks_p_value"] < 0.01),
                 f"it rejects for {np.mean(attack['ks_p_value'] < 0.01):.0%} of attacked samples "

@@ -61,6 +61,11 @@ class Run:
 
     def figure(self, figure: Figure, name: str, basis: str) -> None:
         """Show a figure and save it as PNG and PDF. `basis` says how many inputs made it."""
+        # Fix the layout first, or a legend under the panels would slide onto the caption.
+        figure.draw_without_rendering()
+        figure.set_layout_engine("none")
+        for legend in figure.legends:
+            legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
         figure.text(0, -0.01, self._caption(basis), size=8, color="0.35", va="top")
         for suffix in ("png", "pdf"):
             with atomic_path(self.folder / f"{name}.{suffix}") as path:

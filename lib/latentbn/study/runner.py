@@ -24,7 +24,7 @@ class _ThisInterpreter(AsyncKernelManager):
     def kernel_spec(self) -> KernelSpec:
         command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         # Progress bars then reach the terminal, and stay out of the notebook.
-        options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=ERROR"]
+        options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=CRITICAL"]
         environment = {TO_TERMINAL: "1", "MPLBACKEND": "agg"}
         return KernelSpec(argv=command + options, language="python", env=environment)
 
