@@ -181,6 +181,7 @@ class LayeredNetwork:
         require_dense_fits(self.tables_)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # pgmpy trips its own deprecations.
+            import pgmpy.inference  # noqa: F401  (or the caller's import would warn)
             from pgmpy.factors.discrete import TabularCPD
             from pgmpy.models import DiscreteBayesianNetwork
 

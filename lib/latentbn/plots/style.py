@@ -1,5 +1,7 @@
 """The one look that all figures share."""
 
+import logging
+
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,6 +12,8 @@ DATASET_TITLES = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 
 def use_style() -> None:
     """Make the package's style matplotlib's default."""
+    # Embedding matplotlib's own fonts in a PDF draws a complaint about their dates.
+    logging.getLogger("fontTools.ttLib.tables._h_e_a_d").setLevel(logging.ERROR)
     sns.set_theme(
         context="paper",
         style="whitegrid",
