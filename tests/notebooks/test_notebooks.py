@@ -87,7 +87,10 @@ def test_09_claims(results_of):
 
 
 def test_10_importance(results_of):
-    assert results_of("10_decision_importance")["deletion_low"]["('mnist', 'decision')"] > 0
+    found = results_of("10_decision_importance")
+    for ranking in ("svm_relevance", "decision"):
+        assert found["deletion_low"][f"('mnist', '{ranking}')"] > 0
+    assert found["choice"]["svm_relevance"] > found["choice"]["paper_weight"]
 
 
 def test_11_monitor(results_of):

@@ -9,16 +9,18 @@ from latentbn.analysis.decision import decision_importance, svm_relevance
 from latentbn.analysis.perturbation import sensitivity
 from latentbn.analysis.weights import weights
 
+RECOMMENDED = "svm_relevance"  # Notebook 10 has the evidence.
+
 
 def importance(
     bn: Abstraction, x: Any, random_state: int | None = 0, *, x_fit: Any = None
 ) -> pd.DataFrame:
     """A row per feature and a column per measure; higher means more important.
 
-    `decision` is the one to use, and is left out for kernel PCA. `svm_relevance` is the Bayesian
-    SVM's, `paper_weight` is Equation 1 on the correlation distance, and `explained_variance` is
-    the share of its layer's variance. The paper runs Algorithm 1 on the fitting inputs: pass them
-    as `x_fit` if `x` holds others.
+    Rank by `svm_relevance`, the Bayesian SVM's. `decision` is the effect of resampling that feature
+    alone, and is left out for kernel PCA. `paper_weight` is Equation 1 on the correlation distance,
+    and `explained_variance` is the share of its layer's variance. The paper runs Algorithm 1 on the
+    fitting inputs: pass them as `x_fit` if `x` holds others.
     """
     inputs, columns = bn.checked_inputs(x), {}
     if bn.extraction != "rbf_kpca":

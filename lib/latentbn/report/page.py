@@ -13,6 +13,7 @@ from sklearn.preprocessing import scale
 
 from latentbn import __version__
 from latentbn.abstraction.abstraction import Abstraction
+from latentbn.analysis.importance import RECOMMENDED
 from latentbn.analysis.monitor import Monitor
 from latentbn.inputs.arrays import Inputs
 from latentbn.plots.importance import importance_bars
@@ -53,8 +54,10 @@ def render_report(
     """The page for the importance, sensitivity and pairwise `tables` of a fitted abstraction."""
     use_style()
     importance, summary = tables["importance"], bn.summary()
-    measure, nodes = importance.columns[0], summary["node"]
-    ranked = importance.sort_values(measure, ascending=False, kind="stable")
+    nodes = summary["node"]
+    # Redundant features get relevances that differ by rounding alone; the first column decides.
+    keys = list(dict.fromkeys([RECOMMENDED, importance.columns[0]]))
+    ranked = importance.loc[importance.round(3).sort_values(keys, ascending=False).index]
     drawn = ranked.index[:MAX_DRAWN_FEATURES]
     columns = bn.feature_index_.get_indexer(drawn)
     labels = [f"{nodes[feature]} {feature[0]}" for feature in drawn]
@@ -65,9 +68,11 @@ def render_report(
         tables["pairwise"].set_axis(list(nodes)).set_axis(list(nodes), axis=1).iloc[kept, kept]
     )
     figures = {
-        "network": network_drawing(summary, importance[measure]),
+        "network": network_drawing(summary, importance[RECOMMENDED]),
         "importance": importance_bars(ranked.loc[drawn].set_axis(labels)),
-        "examples": extreme_inputs(_for_display(examples), features, labels, EXAMPLES_PER_END, names),
+        "examples": extreme_inputs(
+            _for_display(examples), features, labels, EXAMPLES_PER_END, names
+        ),
         "pairwise": pairwise_heatmaps({"": pairwise}),
     }
     template = files("latentbn.report").joinpath("report.html.jinja").read_text(encoding="utf-8")
@@ -78,11 +83,9 @@ def render_report(
         monitor=monitor,
         notes=notes,
         examples=examples,
-        measure=measure,
         top={
-            "feature": ranked.index[0],
-            "node": nodes[ranked.index[0]],
-            "value": ranked.iloc[0, 0],
+            measure: {"feature": best, "node": nodes[best], "value": ranked.loc[best, measure]}
+            for measure, best in ranked.idxmax().items()
         },
         figures={name: _embedded(figure) for name, figure in figures.items()},
         tables={
