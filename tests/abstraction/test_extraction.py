@@ -1,4 +1,5 @@
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -78,6 +79,19 @@ def test_dead_neurons_and_low_rank_stay_finite(kind):
     assert features[:, 0].std() > 0
     assert kind == "rbf_kpca" or not features[:, 1:].any()
     assert not fit(kind, np.full((50, 2), 0.3))[1].any()
+
+
+def test_ica_starts_again_where_the_default_algorithm_cycles(monkeypatch):
+    def failures():
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for seed in range(12):
+                fit("ica", np.random.default_rng(seed).normal(size=(200, 3)))
+        return len(caught)
+
+    with_restarts = failures()
+    monkeypatch.setattr(extraction, "ICA_ATTEMPTS", ("parallel",))
+    assert with_restarts < failures()
 
 
 def test_ica_that_does_not_converge_names_the_layer(monkeypatch):

@@ -14,6 +14,8 @@ EXTRACTIONS = ("pca", "ica", "rbf_kpca")
 N_LANDMARKS = 1_000
 KERNEL_BLOCK_ROWS = 1_024
 ICA_MAX_ITERATIONS = 1_000
+# The default updates all components at once, and can cycle where one at a time settles.
+ICA_ATTEMPTS = ("parallel", "deflation", "deflation", "deflation")
 
 
 @dataclass(frozen=True)
@@ -98,11 +100,15 @@ def _centre(rows: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray
 
 def _unmixing(scores: np.ndarray, layer: str, rng: np.random.Generator) -> np.ndarray:
     """FastICA's matrix from principal scores to independent sources of unit variance."""
-    ica = FastICA(max_iter=ICA_MAX_ITERATIONS, random_state=int(rng.integers(2**31)))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        ica.fit(scores.astype(np.float64))
-    if ica.n_iter_ >= ICA_MAX_ITERATIONS:
+    starts = np.random.RandomState(rng.integers(2**31))
+    for algorithm in ICA_ATTEMPTS:
+        ica = FastICA(algorithm=algorithm, max_iter=ICA_MAX_ITERATIONS, random_state=starts)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            ica.fit(scores.astype(np.float64))
+        if ica.n_iter_ < ICA_MAX_ITERATIONS:
+            break
+    else:
         warnings.warn(
             f"FastICA did not converge on layer {layer!r}, so its features are an arbitrary "
             "rotation of the principal components. Try more inputs, or extraction='pca'.",

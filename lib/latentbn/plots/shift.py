@@ -13,6 +13,8 @@ from latentbn.plots.style import DATASET_TITLES, PALETTE, shared_legend
 # The paper's appendix: figure number -> data set and distances.
 _GROUPS = (("l1", "l2", "linf"), ("corr", "cos", "js"), ("mse", "rmse", "mae", "af"))
 APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, _GROUPS), start=7))
+# These shrink with the probabilities, by orders of magnitude from 5 intervals to 10.
+_SCALE_DEPENDENT = ("l1", "l2", "linf", "mse", "rmse", "mae")
 _PLAIN = ["uniform5", "quantile5", "uniform10", "quantile10"]
 _PAIRED = sns.color_palette("Paired")
 _COLOURS = {
@@ -70,7 +72,12 @@ def shift_detail(table: pd.DataFrame, number: int) -> Figure:
     for (i, distance), (j, extraction) in product(enumerate(distances), enumerate(extractions)):
         _bars(axes[i, j], table[table["extraction"] == extraction], "attack", distance, i == j == 0)
         axes[i, j].set(title=extraction if i == 0 else "")
-        axes[i, j].label_outer()
+    for distance, row in zip(distances, axes, strict=True):
+        if distance in _SCALE_DEPENDENT:
+            row[0].set(yscale="log", ylabel=f"{distance} (log scale)")
+            row[0].autoscale(axis="y")
+        for ax in row:
+            ax.label_outer()
     figure.suptitle(f"Figure {number}, {DATASET_TITLES[dataset]} ({_CORRECTED})")
     shared_legend(figure, axes[0, 0])
     return figure

@@ -18,7 +18,7 @@ from latentbn.study import paths
 
 Arrays = dict[str, np.ndarray]
 # Raise a stage's number whenever its results change.
-STAGE_VERSIONS = {"attack": 1, "extractors": 1, "features": 1}
+STAGE_VERSIONS = {"attack": 1, "extractors": 2, "features": 1}
 
 
 def _identify(value: Any) -> str:
