@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-BLOCK_VALUES = 1 << 18  # rows that stay in the processor's cache between two products
+BLOCK_VALUES = 1 << 20  # rows that stay in the processor's cache between two products
 EXTRA_VECTORS = 5
 MAX_PASSES = 30
 TOLERANCE = 1e-4

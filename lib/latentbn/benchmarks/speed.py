@@ -1,7 +1,6 @@
 """Our time beside a bare forward pass, pgmpy, stock ART and scikit-learn."""
 
 import cProfile
-import pstats
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,17 +11,21 @@ from sklearn.datasets import make_classification
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
 from latentbn.abstraction.abstraction import Abstraction
+from latentbn.abstraction.discrete import fit_network
+from latentbn.abstraction.eigen import principal_axes
+from latentbn.abstraction.extraction import fit_extractor
 from latentbn.abstraction.layered import LayeredNetwork
 from latentbn.analysis.monitor import Monitor
 from latentbn.attacks.attack import Attacker, attack_report
 from latentbn.benchmarks.measure import at_least, at_most, best_times, timed
 from latentbn.network.backend import tf
 from latentbn.network.layers import compiled
+from latentbn.network.tap import Tap
 from latentbn.study.cost import measured
 from latentbn.study.datasets import LAYERS, load_images, load_network
 from latentbn.svm import GaussianKernel, negative_log_evidence
 
-BATCH_SIZES = (32, 64, 128, 256, 512)
+BATCH_SIZES = (64, 128, 256, 512, 1024, 2048)
 PGMPY_SAMPLE_ROWS = 200
 ATTACKED_IMAGES = 32
 
@@ -34,7 +37,7 @@ def _bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any
     def forward(rows: np.ndarray, size: int) -> Any:
         return [step(tf.constant(rows[i : i + size])).numpy() for i in range(0, len(rows), size)]
 
-    times = best_times({size: partial(forward, x[:2048], size) for size in BATCH_SIZES})
+    times = best_times({size: partial(forward, x[:8192], size) for size in BATCH_SIZES})
     best = min(times, key=times.__getitem__)
     return partial(forward, size=best), best
 
@@ -60,21 +63,21 @@ def beside_forward_pass() -> pd.DataFrame:
 
 
 def fit_profile() -> pd.DataFrame:
-    """Where the time of one fit goes."""
-    bn, profiler = Abstraction(load_network("mnist", "paper"), LAYERS), cProfile.Profile()
-    total, _ = timed(
-        lambda: profiler.runcall(bn.fit, load_images("mnist", "paper").x_train[:20_000])
-    )
-    calls = pstats.Stats(profiler).get_stats_profile().func_profiles
-    steps = {
-        "forward pass": "quick_execute",
-        "centring and scaling": "_centre",
-        "principal axes": "principal_axes",
-        "intervals and tables": "fit_network",
-        "tracing the graph": "compiled",
+    """Where the time of one fit goes. Storing is what reading adds to a bare pass just before."""
+    model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:20_000]
+    bare, _ = timed(partial(_bare_forward(model, x)[0], x))
+    profiler = cProfile.Profile()
+    total, _ = timed(partial(profiler.runcall, Abstraction(model, LAYERS).fit, x))
+    spent = {entry.code: entry.totaltime for entry in profiler.getstats()}
+    axes = spent[principal_axes.__code__]
+    seconds = {
+        "forward pass": bare,
+        "storing the activations": spent[Tap.read.__code__] - bare,
+        "centring, scaling and projecting": spent[fit_extractor.__code__] - axes,
+        "principal axes": axes,
+        "intervals and tables": spent[fit_network.__code__],
     }
-    seconds = {step: calls[name].cumtime for step, name in steps.items()}
-    seconds["copying and checking"] = total - sum(seconds.values())
+    seconds["tracing the graph, and checks"] = total - sum(seconds.values())
     return pd.DataFrame(seconds.items(), columns=["step", "seconds"])
 
 

@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -54,12 +54,6 @@ class Inputs:
                 "holds NaN, infinity or a value too large for float32. Remove or repair it."
             )
         return batch
-
-    def batches(self, size: int, index: np.ndarray | None = None) -> Iterator[np.ndarray]:
-        """Read all rows, or those in `index`, in order."""
-        for start in range(0, len(self if index is None else index), size):
-            span = slice(start, start + size)
-            yield self.take(span if index is None else index[span])
 
     def subset(self, index: np.ndarray) -> "Inputs":
         """The rows in `index`, held in a temporary file so that memory stays bounded."""

@@ -1,6 +1,7 @@
 """Read activations and logits from a model, in compiled batches."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,8 +22,8 @@ from latentbn.network.layers import (
 )
 from latentbn.progress import progress
 
-MAX_BATCH = 128
-BATCH_NEURONS = 1 << 22  # in the widest layer; larger batches only fall out of the cache
+MAX_BATCH = 1_024
+BATCH_NEURONS = 1 << 24  # in the widest layer; larger batches cost memory and gain little
 
 
 @dataclass(frozen=True)
@@ -81,31 +82,45 @@ class Tap:
 
         self._read = compiled(read, shape)
 
+    def _readings(self, inputs: Inputs, rows: slice | np.ndarray) -> list[np.ndarray]:
+        readings = [np.asarray(memoryview(t)) for t in self._read(tf.constant(inputs.take(rows)))]
+        for name, reading in zip(self.names, readings, strict=True):
+            if not np.isfinite(reading).all():
+                raise InputError(
+                    f"The model gives NaN or infinity at {name} for {inputs.source}. "
+                    "Check its weights and the inputs' scale."
+                )
+        return readings
+
     def batches(
         self, inputs: Inputs, index: np.ndarray | None = None
     ) -> Iterator[list[np.ndarray]]:
         """Yield the readings batch by batch, for all inputs or for those in `index`."""
-        total = -(-len(inputs if index is None else index) // self.batch_size)
-        for batch in progress(inputs.batches(self.batch_size, index), "forward pass", total):
-            readings = [np.asarray(memoryview(t)) for t in self._read(tf.constant(batch))]
-            for name, reading in zip(self.names, readings, strict=True):
-                if not np.isfinite(reading).all():
-                    raise InputError(
-                        f"The model gives NaN or infinity at {name} for {inputs.source}. "
-                        "Check its weights and the inputs' scale."
-                    )
-            yield readings
+        spans = _spans(len(inputs if index is None else index), self.batch_size)
+        for span in progress(spans, "forward pass"):
+            yield self._readings(inputs, span if index is None else index[span])
 
     def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
         """All readings at once, filled in place so that they are in memory only once."""
-        n_rows, start = len(inputs if index is None else index), 0
-        results: list[np.ndarray] = []
-        for readings in self.batches(inputs, index):
-            results = results or [np.empty((n_rows, r.shape[1]), np.float32) for r in readings]
+        n_rows = len(inputs if index is None else index)
+        results = [
+            np.empty((n_rows, r.shape[1]), np.float32) for r in self._readings(inputs, slice(2))
+        ]
+
+        def fill(span: slice) -> None:
+            readings = self._readings(inputs, span if index is None else index[span])
             for result, reading in zip(results, readings, strict=True):
-                result[start : start + len(reading)] = reading
-            start += len(readings[0])
+                result[span] = reading
+
+        # Writing to new memory is slow, so one half-batch is stored while another is computed.
+        spans = _spans(n_rows, self.batch_size // 2)
+        with ThreadPoolExecutor(2) as pool:
+            list(progress(pool.map(fill, spans), "forward pass", len(spans)))
         return results
+
+
+def _spans(n_rows: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 def logits(model: keras.Model, x: Any) -> np.ndarray:
