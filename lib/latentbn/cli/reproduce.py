@@ -13,7 +13,7 @@ from typing import Any
 from latentbn.errors import InputError
 from latentbn.study.profiles import PROFILES, get_profile
 
-ATTACK_MINUTES = 50
+ATTACK_MINUTES = 45
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
