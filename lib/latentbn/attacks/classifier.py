@@ -14,6 +14,9 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "PyTorch not found")
     from art.estimators.classification import TensorFlowV2Classifier
 
+# Stock ART's class gradients draw advice from TensorFlow that only ART could follow.
+tf.get_logger().addFilter(lambda record: "on a persistent tape inside" not in record.getMessage())
+
 MAX_RIVALS = 9  # With the input's own class, the ten that ART's DeepFool considers.
 
 
