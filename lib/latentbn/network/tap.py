@@ -1,5 +1,6 @@
 """Read activations and logits from a model, in compiled batches."""
 
+import mmap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -103,9 +104,7 @@ class Tap:
     def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
         """All readings at once, filled in place so that they are in memory only once."""
         n_rows = len(inputs if index is None else index)
-        results = [
-            np.empty((n_rows, r.shape[1]), np.float32) for r in self._readings(inputs, slice(2))
-        ]
+        results = [_storage(n_rows, r.shape[1]) for r in self._readings(inputs, slice(2))]
 
         def fill(span: slice) -> None:
             readings = self._readings(inputs, span if index is None else index[span])
@@ -117,6 +116,12 @@ class Tap:
         with ThreadPoolExecutor(2) as pool:
             list(progress(pool.map(fill, spans), "forward pass", len(spans)))
         return results
+
+
+def _storage(n_rows: int, width: int) -> np.ndarray:
+    """A new float32 array. NumPy would ask for huge pages, which virtual machines fill slowly."""
+    memory = mmap.mmap(-1, 4 * n_rows * width, access=mmap.ACCESS_COPY)
+    return np.frombuffer(memory, np.float32).reshape(n_rows, width)
 
 
 def _spans(n_rows: int, size: int) -> list[slice]:
