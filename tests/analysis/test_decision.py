@@ -4,6 +4,7 @@ import pytest
 
 import latentbn as lb
 from latentbn.analysis.decision import Resampler
+from latentbn.analysis.importance import in_ranked_order
 from latentbn.analysis.ranking_quality import deletion_curves, retraining_curves
 
 
@@ -26,6 +27,12 @@ def test_the_deciding_feature_beats_the_louder_one(planted):
     measured = lb.decision_importance(*planted, repeats=3)
     assert measured["high"].iloc[0] < 0.1 < measured["low"].iloc[1]
     assert measured["flip_rate"].iloc[1] == pytest.approx(0.5, abs=0.06)
+
+
+def test_rows_are_ranked_by_relevance_and_ties_by_decision():
+    table = pd.DataFrame({"decision": [0.1, 0.5, 0.2], "svm_relevance": [2e-5, 1e-5, 1]})
+    assert in_ranked_order(table).index.tolist() == [2, 1, 0]
+    assert in_ranked_order(table[["svm_relevance"]]).index[0] == 2
 
 
 def test_curves_reward_the_right_ranking(planted):

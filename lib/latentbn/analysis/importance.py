@@ -29,3 +29,10 @@ def importance(
     columns["paper_weight"] = weights(sensitivity(bn, inputs if x_fit is None else x_fit)["corr"])
     columns["explained_variance"] = bn.summary()["explained_variance"]
     return pd.DataFrame(columns)
+
+
+def in_ranked_order(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `importance`, best first."""
+    # Redundant features get relevances that differ by rounding alone; the first column decides.
+    keys = list(dict.fromkeys([RECOMMENDED, table.columns[0]]))
+    return table.loc[table.round(3).sort_values(keys, ascending=False).index]

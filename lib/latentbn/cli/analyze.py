@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from latentbn.analysis.importance import in_ranked_order
     from latentbn.report.analysis import Options, analyze
     from latentbn.report.folder import REPORT
 
@@ -36,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     importance = analyze(
         args.model, args.data, args.calibration, args.out, options, reading_options(args)
     )
-    ranked = importance.sort_values(importance.columns[0], ascending=False, kind="stable")
+    ranked = in_ranked_order(importance)
     print(ranked.reset_index().to_string(index=False, float_format="{:.3f}".format))
     print(f"\nOpen {args.out / REPORT}. Test new inputs with: latentbn check {args.out} NEW_DATA")
     return 0

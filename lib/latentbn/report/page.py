@@ -13,7 +13,7 @@ from sklearn.preprocessing import scale
 
 from latentbn import __version__
 from latentbn.abstraction.abstraction import Abstraction
-from latentbn.analysis.importance import RECOMMENDED
+from latentbn.analysis.importance import RECOMMENDED, in_ranked_order
 from latentbn.analysis.monitor import Monitor
 from latentbn.inputs.arrays import Inputs
 from latentbn.plots.importance import importance_bars
@@ -54,10 +54,7 @@ def render_report(
     """The page for the importance, sensitivity and pairwise `tables` of a fitted abstraction."""
     use_style()
     importance, summary = tables["importance"], bn.summary()
-    nodes = summary["node"]
-    # Redundant features get relevances that differ by rounding alone; the first column decides.
-    keys = list(dict.fromkeys([RECOMMENDED, importance.columns[0]]))
-    ranked = importance.loc[importance.round(3).sort_values(keys, ascending=False).index]
+    nodes, ranked = summary["node"], in_ranked_order(importance)
     drawn = ranked.index[:MAX_DRAWN_FEATURES]
     columns = bn.feature_index_.get_indexer(drawn)
     labels = [f"{nodes[feature]} {feature[0]}" for feature in drawn]
