@@ -92,6 +92,8 @@ def test_attacks_on_the_authors_model_are_detected(full_data):
     monitor = lb.Monitor(model).fit(data.x_train[:6000]).calibrate(data.x_test[calibration])
     clean = monitor.score(data.x_test[report])
     assert 0.035 <= monitor.test_scores(clean).flagged_share <= 0.065
-    for name in ("fgsm", "deepfool"):
-        attacked = monitor.score(lb.attack(name, model, data.x_test[report[:100]]))
-        assert roc_auc_score([0] * 5000 + [1] * 100, [*clean, *attacked]) >= 0.98
+    for name, count in (("fgsm", 2_000), ("deepfool", 100)):
+        x = data.x_test[report[:count]]
+        moved = lb.attack(name, model, x)
+        attacked = monitor.score(moved[(moved != x).any(axis=(1, 2, 3))])  # as in notebook 11
+        assert roc_auc_score([0] * 5000 + [1] * len(attacked), [*clean, *attacked]) >= 0.98
