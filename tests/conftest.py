@@ -9,7 +9,7 @@ import pytest
 
 import latentbn as lb
 from latentbn.progress import TO_TERMINAL
-from latentbn.study import datasets, paths
+from latentbn.study.data import datasets, paths
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -67,7 +67,7 @@ def cnn():
 
 @pytest.fixture(scope="session")
 def keras():
-    from latentbn.network.backend import keras
+    from latentbn.models.keras.backend import keras
 
     return keras
 

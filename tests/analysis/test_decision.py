@@ -5,7 +5,7 @@ import pytest
 import latentbn as lb
 from latentbn.analysis.decision import Resampler
 from latentbn.analysis.importance import in_ranked_order
-from latentbn.analysis.ranking_quality import deletion_curves, retraining_curves
+from latentbn.study.experiments.ranking_quality import deletion_curves, retraining_curves
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import pytest
 import latentbn as lb
 from latentbn.attacks.attack import Attacker
 from latentbn.attacks.settings import ATTACKS
-from latentbn.study import datasets
+from latentbn.study.data import datasets
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,8 @@ import nbformat
 import pytest
 
 from latentbn.cli.main import main
-from latentbn.study import paths, runner
+from latentbn.study.data import paths
+from latentbn.study.running import runner
 
 ROOT = Path(__file__).parents[2]
 

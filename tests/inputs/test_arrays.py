@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.network.backend import tf
+from latentbn.models.keras.backend import tf
 
 
 @pytest.fixture(scope="module")

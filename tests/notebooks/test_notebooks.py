@@ -6,7 +6,7 @@ import nbformat
 import numpy as np
 import pytest
 
-from latentbn.study.runner import find_notebooks
+from latentbn.study.running.runner import find_notebooks
 
 pytestmark = pytest.mark.xdist_group("notebooks")
 NOTEBOOKS = {path.stem: path for path in find_notebooks()}

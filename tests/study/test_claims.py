@@ -5,10 +5,10 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.distances import DISTANCES
-from latentbn.study import claims
-from latentbn.study.statements import check_statements
-from latentbn.study.sweep import DISCRETISATIONS
+from latentbn.method.distances import DISTANCES
+from latentbn.study.experiments import claims
+from latentbn.study.experiments.statements import check_statements
+from latentbn.study.experiments.sweep import DISCRETISATIONS
 
 
 def words(verdicts):

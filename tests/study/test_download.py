@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.study import datasets
-from latentbn.study.download import Source, fetch
+from latentbn.study.data import datasets
+from latentbn.study.data.download import Source, fetch
 
 
 @pytest.fixture

@@ -10,20 +10,21 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.analysis.distances import DISTANCES
-from latentbn.study import datasets, paths, profiles
-from latentbn.study.cache import STAGE_VERSIONS, Task
-from latentbn.study.cluster import on_cluster
-from latentbn.study.controls import noise_like
-from latentbn.study.portable import PortableModel
-from latentbn.study.sweep import adversarial_shift, fitting_images
+from latentbn.method.distances import DISTANCES
+from latentbn.study.data import datasets, paths, profiles
+from latentbn.study.experiments.controls import noise_like
+from latentbn.study.experiments.sweep import adversarial_shift, fitting_images
+from latentbn.study.running.cache import STAGE_VERSIONS, Task
+from latentbn.study.running.cluster import on_cluster
+from latentbn.study.running.portable import PortableModel
 
 pytestmark = pytest.mark.xdist_group("sweep")
 # The whole quick sweep, on fewer images.
 SMALL = {"n_fit": 200, "n_attacked": 12, "n_runs": 1}
 SCRIPT = f"""
 import dataclasses, sys
-from latentbn.study import profiles, sweep
+from latentbn.study.data import profiles
+from latentbn.study.experiments import sweep
 profiles.PROFILES["quick"] = dataclasses.replace(profiles.PROFILES["quick"], **{SMALL})
 sweep.adversarial_shift("quick").to_csv(sys.argv[1], index=False)
 """

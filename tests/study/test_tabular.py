@@ -9,7 +9,8 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.feature_selection import f_classif
 
 from latentbn.errors import InputError
-from latentbn.study import ranking, tabular
+from latentbn.study.data import tabular
+from latentbn.study.experiments import ranking
 
 MEMBERS = {
     "MADELON/madelon_train.data": ("1 " * 500 + "\n") * 2000,

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from latentbn.errors import InputError
-from latentbn.study.tabular import load_madelon
+from latentbn.study.data.tabular import load_madelon
 from latentbn.svm import BayesianSVC
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from latentbn.abstraction.layered import LayeredNetwork
 from latentbn.analysis.perturbation import refitted
 from latentbn.errors import InputError, require_choice
+from latentbn.method.network import LayeredNetwork
 
 if TYPE_CHECKING:
-    from latentbn.abstraction.abstraction import Abstraction
+    from latentbn.analysis.abstraction import Abstraction
 
 EPS = 1e-8
 

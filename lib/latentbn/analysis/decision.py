@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from latentbn.abstraction.abstraction import Abstraction
-from latentbn.abstraction.extraction import LinearExtractor
+from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.confidence import mean_interval
 from latentbn.errors import InputError, LatentbnWarning, require_count
-from latentbn.network.splice import Splice
-from latentbn.network.tap import logits
+from latentbn.method.extraction import LinearExtractor
+from latentbn.models.splice import Splice
+from latentbn.models.tap import logits
 from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 

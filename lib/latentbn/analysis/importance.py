@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from latentbn.abstraction.abstraction import Abstraction
+from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.decision import decision_importance, svm_relevance
 from latentbn.analysis.perturbation import sensitivity
-from latentbn.analysis.weights import weights
+from latentbn.method.equation_1_weights import weights
 
 RECOMMENDED = "svm_relevance"  # Notebook 10 has the evidence.
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.abstraction.features import fitting_rows, n_neurons
-from latentbn.abstraction.fitted import FittedToModel
 from latentbn.analysis import surprise as statistics
+from latentbn.analysis.features import fitting_rows, n_neurons
+from latentbn.analysis.fitted import FittedToModel
 from latentbn.analysis.surprise import ClassGaussians, halving_cuts, logit_margin, surprise
 from latentbn.errors import InputError
-from latentbn.network.backend import keras
-from latentbn.network.layers import fingerprint, select_layers
-from latentbn.network.tap import Probe, Tap
+from latentbn.models.keras.backend import keras
+from latentbn.models.keras.tracing import fingerprint, select_layers
+from latentbn.models.tap import Probe, Tap
 from latentbn.storage import read_archive, write_archive
 
 MIN_FIT_INPUTS = 30

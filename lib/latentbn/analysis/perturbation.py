@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from latentbn.abstraction.layered import LayeredNetwork, Table
-from latentbn.analysis.distances import distances
 from latentbn.errors import require_count
+from latentbn.method.distances import distances
+from latentbn.method.network import LayeredNetwork, Table
 
 if TYPE_CHECKING:
-    from latentbn.abstraction.abstraction import Abstraction
+    from latentbn.analysis.abstraction import Abstraction
 
 Seed = int | np.random.Generator | None
 

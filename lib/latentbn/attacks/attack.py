@@ -12,10 +12,10 @@ from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFl
 from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import as_labels
-from latentbn.network.backend import keras, tf
-from latentbn.network.heads import logits_function
-from latentbn.network.layers import model_inputs
-from latentbn.network.tap import Tap
+from latentbn.models.keras.backend import keras, tf
+from latentbn.models.keras.heads import logits_function
+from latentbn.models.keras.tracing import model_inputs
+from latentbn.models.tap import Tap
 from latentbn.progress import progress
 
 # isort: split

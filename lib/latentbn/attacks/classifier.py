@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.network.backend import keras, tf
-from latentbn.network.layers import compiled
+from latentbn.models.keras.backend import keras, tf
+from latentbn.models.keras.tracing import compiled
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "PyTorch not found")

@@ -37,12 +37,12 @@ def _require_usable(args: argparse.Namespace, reserved: Collection[str]) -> None
 
 
 def run(args: argparse.Namespace) -> int:
-    from latentbn.abstraction.abstraction import Abstraction
+    from latentbn.analysis.abstraction import Abstraction
     from latentbn.analysis.coverage import code_coverage, code_uncovered
     from latentbn.analysis.monitor import Monitor
     from latentbn.inputs.csv_output import csv_text
     from latentbn.inputs.files import load_inputs
-    from latentbn.network.loading import load_model
+    from latentbn.models.keras.loading import load_model
     from latentbn.report.folder import ABSTRACTION, FILES, MONITOR, Manifest
 
     manifest = Manifest.read(args.folder)

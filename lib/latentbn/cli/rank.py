@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from latentbn.atomic import atomic_path
 from latentbn.cli.reading import add_table_arguments
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.table_numbers import is_missing
+from latentbn.inputs.tables.numbers import is_missing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from latentbn.errors import InputError
-from latentbn.study.profiles import PROFILES, get_profile
+from latentbn.study.data.profiles import PROFILES, get_profile
 
 ATTACK_MINUTES = 45
 
@@ -53,8 +53,8 @@ def _require_known(names: list[str], known: set[str]) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from latentbn.study import runner
-    from latentbn.study.cluster import on_cluster
+    from latentbn.study.running import runner
+    from latentbn.study.running.cluster import on_cluster
 
     given = {name: _literal(value) for name, value in args.parameters}
     parameters = {

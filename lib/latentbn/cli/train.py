@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from latentbn.study.training import train_model
+    from latentbn.study.networks.records import train_model
 
     print(f"Saved {train_model(args.dataset, args.out)} and its training record")
     return 0

@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 import pandas as pd
 
-from latentbn.abstraction.abstraction import Abstraction
-from latentbn.abstraction.features import MAX_NEURONS, n_neurons
+from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.features import MAX_NEURONS, n_neurons
 from latentbn.analysis.importance import importance
 from latentbn.analysis.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.analysis.perturbation import pairwise, sensitivity
@@ -19,8 +19,13 @@ from latentbn.errors import InputError, LatentbnWarning, require_count
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.csv_output import csv_text
 from latentbn.inputs.files import load_inputs
-from latentbn.network.layers import input_shape, model_inputs, raw_pixel_message, select_layers
-from latentbn.network.loading import load_model
+from latentbn.models.keras.loading import load_model
+from latentbn.models.keras.tracing import (
+    input_shape,
+    model_inputs,
+    raw_pixel_message,
+    select_layers,
+)
 from latentbn.report import folder
 from latentbn.report.page import render_report
 

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from sklearn.preprocessing import scale
 
 from latentbn import __version__
-from latentbn.abstraction.abstraction import Abstraction
+from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.importance import RECOMMENDED, in_ranked_order
 from latentbn.analysis.monitor import Monitor
 from latentbn.inputs.arrays import Inputs

@@ -1,1 +1,1 @@
-"""Data sets, profiles, experiments, their cache and the notebook runner."""
+"""What only the notebooks use."""

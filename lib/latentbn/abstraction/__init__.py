@@ -1,1 +1,0 @@
-"""Extract latent features, cut them into intervals, and link them in a Bayesian network."""

@@ -1,0 +1,195 @@
+"""The Bayesian-network abstraction of a neural network's hidden layers."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentbn.analysis.features import FeatureReader, fitting_rows, n_neurons
+from latentbn.analysis.fitted import FittedToModel
+from latentbn.atomic import atomic_path
+from latentbn.errors import LatentbnWarning, require_choice, require_count
+from latentbn.method import extraction as extract
+from latentbn.method.discrete import fit_network, network_for
+from latentbn.method.intervals import STRATEGIES, encode, interval_names
+from latentbn.models.keras.backend import keras
+from latentbn.models.keras.tracing import fingerprint, select_layers
+from latentbn.models.tap import Probe, Tap
+from latentbn.storage import read_archive, write_archive
+
+MAX_FEATURES, MAX_INTERVALS = 64, 1_000
+
+
+class Abstraction(FittedToModel):
+    """Extract `n_features` per layer, cut each into `n_intervals`, and link layer to layer.
+
+    `layers=None` picks sensible ones. `extraction` is pca, ica or rbf_kpca, and `strategy`
+    quantile, uniform or density. With `extended`, two of the intervals lie beyond the fitting
+    inputs. `pooling="mean"` averages each channel over space first. `smoothing` is added to every
+    count. Fitting sets `layers_`, `extractors_`, `cuts_` and `network_`.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        layers: Sequence[str] | None = None,
+        extraction: str = "pca",
+        n_features: int = 3,
+        n_intervals: int = 10,
+        strategy: str = "quantile",
+        extended: bool = False,
+        pooling: str | None = None,
+        random_state: int | None = 0,
+        smoothing: float = 0.0,
+    ) -> None:
+        self.model = model
+        self.layers = layers
+        self.extraction = extraction
+        self.n_features = n_features
+        self.n_intervals = n_intervals
+        self.strategy = strategy
+        self.extended = extended
+        self.pooling = pooling
+        self.random_state = random_state
+        self.smoothing = smoothing
+
+    def _check_settings(self) -> None:
+        require_choice("extraction", self.extraction, extract.EXTRACTIONS)
+        require_choice("strategy", self.strategy, STRATEGIES)
+        require_choice("pooling", self.pooling, (None, "mean"))
+        require_count("n_features", self.n_features, 1, MAX_FEATURES)
+        require_count("n_intervals", self.n_intervals, 3 if self.extended else 2, MAX_INTERVALS)
+
+    def fit(self, x: Any) -> "Abstraction":
+        """Fit the extractors, intervals and tables on `x`.
+
+        If the activations of `x` exceed the memory budget, the extractors are fitted on a random
+        sample that fits, and the intervals and tables still on all of `x`.
+        """
+        self._check_settings()
+        inputs = self._fitting_inputs(x, least=2)
+        layers = select_layers(self.model, inputs.shape, self.layers)
+        rng = np.random.default_rng(self.random_state)
+        kernel_width = 2 * extract.N_LANDMARKS * (self.extraction == "rbf_kpca")
+        sample = fitting_rows(layers, self.pooling, len(inputs), kernel_width, rng)
+        names = [layer.name for layer in layers]
+        tap = Tap(self.model, inputs.shape, [Probe(name, self.pooling) for name in names])
+        fitted = [
+            extract.fit_extractor(self.extraction, activations, self.n_features, name, rng)
+            for name, activations in zip(names, tap.read(inputs, sample), strict=True)
+        ]
+        extractors = [extractor for extractor, _ in fitted]
+        features = np.hstack([values for _, values in fitted])
+        if sample is not None:
+            pairs = list(zip(names, extractors, strict=True))
+            rest = np.setdiff1d(np.arange(len(inputs)), sample, assume_unique=True)
+            reader = FeatureReader(self.model, inputs.shape, pairs, self.pooling)
+            features = np.vstack([features, reader.read(inputs, rest)])
+        self.cuts_, self.network_ = fit_network(
+            features, len(names), self.n_intervals, self.strategy, self.extended, self.smoothing
+        )
+        self.layers_, self.extractors_ = names, extractors
+        vars(self).pop("_reader", None)
+        self._remember(inputs)
+        self._warn_of_single_intervals()
+        return self
+
+    def _warn_of_single_intervals(self) -> None:
+        if single := self.feature_index_[self.network_.sizes == 1].tolist():
+            warnings.warn(
+                f"The features {single} have a single interval, since their values are constant "
+                "or mostly tied. They have no neighbour to shift to, so their sensitivity is 0.",
+                LatentbnWarning,
+                stacklevel=3,
+            )
+
+    @cached_property
+    def _reader(self) -> FeatureReader:
+        pairs = list(zip(self.layers_, self.extractors_, strict=True))
+        return FeatureReader(self.model, self.input_shape_, pairs, self.pooling)
+
+    @property
+    def feature_index_(self) -> pd.MultiIndex:
+        """(layer name, component) for each column of the features and codes."""
+        self._require_fitted()
+        pairs = [(self.layers_[i - 1], j) for i, j in self.network_.nodes]
+        return pd.MultiIndex.from_tuples(pairs, names=["layer", "component"])
+
+    def features(self, x: Any) -> np.ndarray:
+        """The (inputs, features) values before they are cut into intervals."""
+        inputs = self.checked_inputs(x)
+        return self._reader.read(inputs)
+
+    def transform(self, x: Any) -> np.ndarray:
+        """The (inputs, features) interval numbers."""
+        return encode(self.features(x), self.cuts_)
+
+    def probability(self, x: Any) -> np.ndarray:
+        """Pr(x in B) for each input: the joint probability of its intervals."""
+        codes = self.transform(x)
+        return self.network_.probability(codes)
+
+    def table(self, layer: str, component: int) -> pd.DataFrame:
+        """A node's full table: a row per parent combination and a column per interval."""
+        require_choice("feature", (layer, component), self.feature_index_)
+        column = self.feature_index_.get_loc((layer, component))
+        table = self.network_.tables_[column]
+        values, rows = table.dense(), pd.Index(["marginal"])
+        if table.parents:
+            names = [str(self.network_.nodes[parent]) for parent in table.parents]
+            rows = pd.MultiIndex.from_product(list(map(range, table.parent_sizes)), names=names)
+        return pd.DataFrame(values, rows, interval_names(self.cuts_[column]))
+
+    def summary(self) -> pd.DataFrame:
+        """Per feature: the paper's label, its layer's width, variance explained and intervals."""
+        layers = select_layers(self.model, self.input_shape_, self.layers_)
+        columns = {
+            "node": [str(node) for node in self.network_.nodes],
+            "neurons": [n_neurons(layers[i - 1], self.pooling) for i, _ in self.network_.nodes],
+            "explained_variance": np.concatenate([e.variance_share for e in self.extractors_]),
+            "intervals": self.network_.sizes,
+            "parent_combinations_seen": [len(table.seen) for table in self.network_.tables_],
+        }
+        return pd.DataFrame(columns, self.feature_index_)
+
+    def to_pgmpy(self) -> Any:
+        """A pgmpy network for inference. Feature (i, j) is the node `f{i}_{j}`."""
+        self._require_fitted()
+        return self.network_.to_pgmpy()
+
+    def to_bif(self, path: str | Path) -> None:
+        """Write the network in the Bayesian Interchange Format, through pgmpy."""
+        network = self.to_pgmpy()
+        from pgmpy.readwrite import BIFWriter
+
+        with atomic_path(path) as partial:
+            partial.write_text(str(BIFWriter(network)))
+
+    def save(self, path: str | Path) -> None:
+        """Write one file of plain arrays and JSON. It has the model's fingerprint only."""
+        header = self._header()
+        arrays: dict[str, np.ndarray] = {}
+        for i, extractor in enumerate(self.extractors_):
+            arrays |= extract.extractor_arrays(extractor, f"layer{i}_")
+        for i, (cuts, table) in enumerate(zip(self.cuts_, self.network_.tables_, strict=True)):
+            arrays |= {f"node{i}_cuts": cuts, f"node{i}_seen": table.seen}
+            arrays[f"node{i}_counts"] = table.counts
+        write_archive(path, "abstraction", header, arrays)
+
+    @classmethod
+    def load(cls, path: str | Path, model: keras.Model) -> "Abstraction":
+        """Read what `save` wrote. Any model but the one it was fitted on is refused."""
+        with read_archive(path, "abstraction", fingerprint(model)) as (header, arrays):
+            bn = cls(model, **header["settings"])
+            bn._restore(header)
+            n_layers = len(bn.layers_)
+            nodes = [f"node{i}" for i in range(n_layers * bn.n_features)]
+            bn.extractors_ = [extract.extractor_from(arrays, f"layer{i}_") for i in range(n_layers)]
+            bn.cuts_ = [arrays[f"{node}_cuts"] for node in nodes]
+            tables = [(arrays[f"{node}_seen"], arrays[f"{node}_counts"]) for node in nodes]
+            bn.network_ = network_for(bn.cuts_, n_layers, bn.smoothing).restore(tables)
+        return bn

@@ -1,0 +1,113 @@
+"""Pick a table's feature columns, and refuse cells that hold no finite number."""
+
+import difflib
+import re
+import warnings
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from latentbn.errors import InputError, LatentbnWarning
+from latentbn.inputs.tables.numbers import is_missing, is_number, marks_shown
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z](Id|ID)$")
+_COUNTER_NAME = re.compile(r"#|index|idx|row|row[ _]?names?|n[or]\.?|key|unnamed: \d+", re.I)
+_QUANTITY = re.compile(r"[<>~]? ?-?\d+([.,]\d+ ?| )[^\d\s]{0,6}")  # such as "1.5 kg"
+_SHORTEST_COUNT = 10  # fewer rows than this may count upwards by chance
+
+
+def find_column(table: pd.DataFrame, name: str) -> str:
+    """The column called `name`, in any letter case if only one fits."""
+    names = [str(column) for column in table.columns]
+    if name in names:
+        return name
+    alike = [column for column in names if column.casefold() == name.strip().casefold()]
+    if len(alike) == 1:
+        return alike[0]
+    nearest = difflib.get_close_matches(name, names)
+    shown = nearest or (names if len(names) <= 12 else [*names[:8], "...", *names[-3:]])
+    lead = "Did you mean" if nearest else "The columns are"
+    raise InputError(
+        f"There is no column {name!r}. {lead}: {', '.join(shown)}{'.?'[bool(nearest)]}"
+    )
+
+
+def feature_columns(
+    table: pd.DataFrame, *, exclude: Collection[str] = (), keep: Collection[str] = ()
+) -> pd.DataFrame:
+    """The numeric features of a table from `read_table`.
+
+    Columns in `exclude` are left out. So are ID columns and columns without a single number, with
+    a warning, unless they are in `keep`. Any other cell that is not a finite number is refused,
+    by line and column.
+    """
+    excluded = {find_column(table, name) for name in exclude}
+    kept = {find_column(table, name) for name in keep}
+    names = []
+    for position, (name, column) in enumerate(table.items()):
+        if name in excluded:
+            continue
+        if name not in kept and (reason := _why_no_feature(column, is_first=position == 0)):
+            message = f"Column {name!r} {reason} and is not used as a feature."
+            warnings.warn(message, LatentbnWarning, stacklevel=2)
+            continue
+        _require_numbers(column)
+        names.append(name)
+    if not names:
+        raise InputError("The table has no feature columns. It needs at least one of numbers.")
+    return table[names]
+
+
+def _why_no_feature(column: pd.Series, is_first: bool) -> str | None:
+    if is_numeric_dtype(column):
+        if column.isna().all():
+            return "is empty"
+        return "looks like an ID" if _is_numeric_id(column, is_first) else None
+    if _ID_NAME.search(str(column.name)):
+        return "looks like an ID"
+    # Even one number means a damaged column of numbers, which is refused and not left out.
+    cells = column.dropna().astype(str).unique()
+    if any(is_number(cell) or _QUANTITY.fullmatch(cell) for cell in cells):
+        return None
+    return "looks like an ID" if len(cells) == len(column) else "holds text, not numbers,"
+
+
+def _is_numeric_id(column: pd.Series, is_first: bool) -> bool:
+    name = str(column.name)
+    counter = _COUNTER_NAME.fullmatch(name)
+    if _ID_NAME.search(name) or (counter and column.is_unique):
+        return bool((column.dropna() % 1 == 0).all())
+    if len(column) < _SHORTEST_COUNT or column.iloc[-1] - column.iloc[0] != len(column) - 1:
+        return False
+    return bool((is_first or column.iloc[0] in (0, 1)) and (np.diff(column) == 1).all())
+
+
+def _require_numbers(column: pd.Series) -> None:
+    if is_numeric_dtype(column):
+        bad = ~np.isfinite(column.to_numpy(dtype=float))
+        if bad.any():
+            line, value = column.index[bad][0], column[bad].iloc[0]
+            raise InputError(
+                f"Line {line}, column {column.name!r}: the value is "
+                f"{'missing' if pd.isna(value) else 'infinite'} ({bad.sum():,} of {len(bad):,} "
+                "rows lack a finite number). Fill it in, or remove the row or the column."
+            )
+        return
+    cells = column.dropna().astype(str)
+    for line, cell in cells.items():
+        if not is_number(cell) and not is_missing(cell):
+            raise InputError(
+                f"Line {line}, column {column.name!r}: {cell[:40]!r} is not a number. Correct it, "
+                "code the column as numbers, or leave the column out."
+            )
+    # Each cell is a number, so some have a decimal mark that the others or the caller rule out.
+    examples = {
+        mark: (line, cell) for line, cell in cells[::-1].items() for mark in marks_shown([cell])
+    }
+    found = " and ".join(f"{cell!r} on line {line}" for line, cell in examples.values())
+    raise InputError(
+        f"Column {column.name!r} is not numbers with one decimal mark: it has {found or 'text'}. "
+        "Use the same mark throughout, and name that one if you give --decimal."
+    )

@@ -1,0 +1,1 @@
+"""The paper's method on plain arrays, one file per idea."""

@@ -1,0 +1,172 @@
+"""Reduce a layer's neurons to a few latent features: PCA, ICA or RBF kernel PCA."""
+
+import warnings
+from dataclasses import dataclass, fields
+
+import numpy as np
+from sklearn.decomposition import FastICA
+from sklearn.exceptions import ConvergenceWarning
+
+from latentbn.errors import LatentbnWarning
+from latentbn.method.eigen import principal_axes, row_blocks
+
+EXTRACTIONS = ("pca", "ica", "rbf_kpca")
+N_LANDMARKS = 1_000
+KERNEL_BLOCK_ROWS = 1_024
+ICA_MAX_ITERATIONS = 1_000
+# The default updates all components at once, and can cycle where one at a time settles.
+ICA_ATTEMPTS = ("parallel", "deflation", "deflation", "deflation")
+
+
+@dataclass(frozen=True)
+class LinearExtractor:
+    """features = activations @ matrix + offset.
+
+    Adding a multiple of `directions[j]` to the activations moves feature j alone.
+    """
+
+    matrix: np.ndarray
+    offset: np.ndarray
+    directions: np.ndarray
+    variance_share: np.ndarray
+
+    def transform(self, activations: np.ndarray) -> np.ndarray:
+        """The (inputs, features) values."""
+        return activations @ self.matrix + self.offset
+
+
+@dataclass(frozen=True)
+class KernelExtractor:
+    """features = rbf(standardised activations, landmarks) @ matrix + offset."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    landmarks: np.ndarray
+    matrix: np.ndarray
+    offset: np.ndarray
+    variance_share: np.ndarray
+
+    def transform(self, activations: np.ndarray) -> np.ndarray:
+        """The (inputs, features) values."""
+        kernel = _rbf((activations - self.mean) / self.scale, self.landmarks)
+        return (kernel @ self.matrix + self.offset).astype(np.float32)
+
+
+Extractor = LinearExtractor | KernelExtractor
+
+
+def extractor_arrays(extractor: Extractor, prefix: str) -> dict[str, np.ndarray]:
+    """An extractor as named arrays, for a file."""
+    return {f"{prefix}{f.name}": getattr(extractor, f.name) for f in fields(extractor)}
+
+
+def extractor_from(arrays: dict[str, np.ndarray], prefix: str) -> Extractor:
+    """The inverse of `extractor_arrays`."""
+    kind = KernelExtractor if f"{prefix}landmarks" in arrays else LinearExtractor
+    return kind(**{f.name: arrays[f"{prefix}{f.name}"] for f in fields(kind)})
+
+
+def _rbf(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """exp(-||a - b||^2 / neurons), which is scikit-learn's default width."""
+    kernel = np.empty((len(rows), len(landmarks)), np.float32)
+    landmark_norms = np.einsum("ij,ij->i", landmarks, landmarks)
+    for start in range(0, len(rows), KERNEL_BLOCK_ROWS):
+        block = rows[start : start + KERNEL_BLOCK_ROWS]
+        squared = np.einsum("ij,ij->i", block, block)[:, None] + landmark_norms
+        squared -= 2 * (block @ landmarks.T)
+        np.exp(-np.maximum(squared, 0) / rows.shape[1], out=kernel[start : start + len(block)])
+    return kernel
+
+
+def _centre(rows: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """Centre, and perhaps scale, in place. Return the mean, the scale and the variance left."""
+    # Summing differences from one row keeps a constant neuron's variance at exactly 0.
+    origin = rows[0].copy()
+    total, squares = np.zeros(rows.shape[1]), np.zeros(rows.shape[1])
+    for block in row_blocks(rows):
+        block -= origin
+        total += np.ones(len(block), np.float32) @ block
+        squares += np.einsum("ij,ij->j", block, block)
+    shift = total / len(rows)
+    variance = np.maximum(squares / len(rows) - shift**2, 0)
+    constant = np.sqrt(variance) <= 1e-6 * np.abs(origin + shift)  # rounding, not signal
+    scale = np.where(constant | (not standardise), 1, np.sqrt(variance)).astype(np.float32)
+    shift, gain = shift.astype(np.float32), np.where(constant, 0, 1 / scale).astype(np.float32)
+    for block in row_blocks(rows):
+        block -= shift
+        block *= gain
+    return origin + shift, scale, float(np.sum(variance * gain**2)) or 1.0
+
+
+def _unmixing(scores: np.ndarray, layer: str, rng: np.random.Generator) -> np.ndarray:
+    """FastICA's matrix from principal scores to independent sources of unit variance."""
+    starts = np.random.RandomState(rng.integers(2**31))
+    for algorithm in ICA_ATTEMPTS:
+        ica = FastICA(algorithm=algorithm, max_iter=ICA_MAX_ITERATIONS, random_state=starts)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            ica.fit(scores.astype(np.float64))
+        if ica.n_iter_ < ICA_MAX_ITERATIONS:
+            break
+    else:
+        warnings.warn(
+            f"FastICA did not converge on layer {layer!r}, so its features are an arbitrary "
+            "rotation of the principal components. Try more inputs, or extraction='pca'.",
+            LatentbnWarning,
+            stacklevel=4,
+        )
+    return ica.components_.T
+
+
+def _fit_linear(
+    rows: np.ndarray, count: int, independent: bool, layer: str, rng: np.random.Generator
+) -> tuple[Extractor, np.ndarray]:
+    mean, scale, total_variance = _centre(rows, standardise=not independent)
+    variances, axes = principal_axes(rows, count, rng)
+    scores = rows @ axes.astype(np.float32)
+    directions, rank = axes.T.copy(), np.count_nonzero(variances)
+    if independent and rank:
+        unmixing = _unmixing(scores[:, :rank], layer, rng)
+        scores[:, :rank], axes[:, :rank] = scores[:, :rank] @ unmixing, axes[:, :rank] @ unmixing
+        directions[:rank] = np.linalg.solve(unmixing, directions[:rank])
+        variances = np.sum(directions**2, axis=1)
+    matrix = axes / scale[:, None]
+    parts = (matrix, -mean @ matrix, directions * scale, variances / total_variance)
+    return LinearExtractor(*(np.ascontiguousarray(part, np.float32) for part in parts)), scores
+
+
+def _fit_kernel(
+    rows: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[Extractor, np.ndarray]:
+    """Nystrom's approximation: PCA of the kernel to some landmarks, whitened by their own."""
+    mean, scale, _ = _centre(rows, standardise=True)
+    landmarks = rows[np.sort(rng.permutation(len(rows))[:N_LANDMARKS])]
+    values, vectors = np.linalg.eigh(_rbf(landmarks, landmarks).astype(np.float64))
+    kept = values > 1e-6 * values[-1]
+    whitening = vectors[:, kept] / np.sqrt(values[kept])
+    kernel = _rbf(rows, landmarks)
+    centre = kernel.mean(axis=0, dtype=np.float64)
+    mapped = np.empty((len(rows), whitening.shape[1]), np.float32)
+    for start in range(0, len(rows), KERNEL_BLOCK_ROWS):
+        span = slice(start, start + KERNEL_BLOCK_ROWS)
+        mapped[span] = (kernel[span] - centre.astype(np.float32)) @ whitening.astype(np.float32)
+    variances, axes = principal_axes(mapped, count, rng)
+    matrix = whitening @ axes
+    offset = -centre @ matrix
+    # In feature space every input has norm 1, so the total variance is 1 - mean kernel value.
+    share = variances / max(1 - centre.mean(), 1e-12)
+    features = np.vstack([block @ matrix + offset for block in row_blocks(kernel)])
+    return KernelExtractor(mean, scale, landmarks, matrix, offset, share), features.astype("f")
+
+
+def fit_extractor(
+    extraction: str, activations: np.ndarray, n_features: int, layer: str, rng: np.random.Generator
+) -> tuple[Extractor, np.ndarray]:
+    """Return the extractor and the features of `activations`, which it overwrites to save memory.
+
+    PCA and kernel PCA standardise each neuron first; ICA does not. Features beyond the layer's
+    rank are constant 0.
+    """
+    if extraction == "rbf_kpca":
+        return _fit_kernel(activations, n_features, rng)
+    return _fit_linear(activations, n_features, extraction == "ica", layer, rng)

@@ -1,0 +1,1 @@
+"""One protocol for reading a network, in three forms: Keras, PyTorch, saved activations."""

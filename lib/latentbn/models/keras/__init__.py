@@ -1,0 +1,1 @@
+"""Keras models on TensorFlow: their files, layers, heads and fingerprints."""

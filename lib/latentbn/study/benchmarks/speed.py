@@ -1,0 +1,153 @@
+"""Our time beside a bare forward pass, pgmpy, stock ART and scikit-learn."""
+
+import cProfile
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.datasets import make_classification
+from sklearn.gaussian_process import GaussianProcessClassifier, kernels
+
+from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.monitor import Monitor
+from latentbn.attacks.attack import Attacker, attack_report
+from latentbn.method.discrete import fit_network
+from latentbn.method.eigen import principal_axes
+from latentbn.method.extraction import fit_extractor
+from latentbn.method.network import LayeredNetwork
+from latentbn.models.keras.backend import tf
+from latentbn.models.keras.tracing import compiled
+from latentbn.models.tap import Tap
+from latentbn.study.benchmarks.cost import measured
+from latentbn.study.benchmarks.measure import at_least, at_most, best_times, timed
+from latentbn.study.data.datasets import LAYERS, load_images, load_network
+from latentbn.svm import GaussianKernel, negative_log_evidence
+
+BATCH_SIZES = (64, 128, 256, 512, 1024, 2048)
+PGMPY_SAMPLE_ROWS = 200
+ATTACKED_IMAGES = 32
+
+
+def _bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any], int]:
+    """A compiled forward pass with nothing else, at the batch size that is fastest here."""
+    step = compiled(lambda batch: model(batch, training=False), x.shape[1:])
+
+    def forward(rows: np.ndarray, size: int) -> Any:
+        return [step(tf.constant(rows[i : i + size])).numpy() for i in range(0, len(rows), size)]
+
+    times = best_times({size: partial(forward, x[:8192], size) for size in BATCH_SIZES})
+    best = min(times, key=times.__getitem__)
+    return partial(forward, size=best), best
+
+
+def beside_forward_pass() -> pd.DataFrame:
+    """Fitting, from a new object each time, and scoring."""
+    model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
+    x, new = data.x_train[:20_000], data.x_test
+    forward, size = _bare_forward(model, x)
+    bn, monitor = Abstraction(model, LAYERS).fit(x[:2000]), Monitor(model, LAYERS).fit(x[:2000])
+    fit = best_times(
+        {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}
+    )
+    works = {"probability": bn.probability, "Monitor.score": monitor.score, "bare": forward}
+    score = best_times({name: partial(work, new) for name, work in works.items()})
+    peer = f"forward pass, batches of {size}"
+    rows = [at_most("Fit PCA on 20,000 inputs", peer, fit["ours"], fit["bare"], "s", 1.5)]
+    rows += [
+        at_most(f"{name} on 10,000 inputs", peer, score[name], score["bare"], "s", 1.2)
+        for name in ("probability", "Monitor.score")
+    ]
+    return pd.DataFrame(rows)
+
+
+def fit_profile() -> pd.DataFrame:
+    """Where the time of one fit goes. Storing is what reading adds to a bare pass just before."""
+    model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:20_000]
+    bare, _ = timed(partial(_bare_forward(model, x)[0], x))
+    profiler = cProfile.Profile()
+    total, _ = timed(partial(profiler.runcall, Abstraction(model, LAYERS).fit, x))
+    spent = {entry.code: entry.totaltime for entry in profiler.getstats()}
+    axes = spent[principal_axes.__code__]
+    seconds = {
+        "forward pass": bare,
+        "storing the activations": spent[Tap.read.__code__] - bare,
+        "centring, scaling and projecting": spent[fit_extractor.__code__] - axes,
+        "principal axes": axes,
+        "intervals and tables": spent[fit_network.__code__],
+    }
+    seconds["tracing the graph, and checks"] = total - sum(seconds.values())
+    return pd.DataFrame(seconds.items(), columns=["step", "seconds"])
+
+
+def beside_pgmpy() -> pd.DataFrame:
+    """Scoring and fitting on the real codes of 20,000 images."""
+    x = load_images("mnist", "paper").x_train[:20_000]
+    bn = Abstraction(load_network("mnist", "paper"), LAYERS).fit(x)
+    codes, theirs = bn.transform(x), bn.to_pgmpy()
+    frame = pd.DataFrame(codes, columns=list(theirs.nodes))
+    sample, found = frame.head(PGMPY_SAMPLE_ROWS).to_dict("records"), list[float]()
+    times = best_times(
+        {
+            "our score": lambda: bn.network_.probability(codes),
+            "their score": lambda: found.extend(map(theirs.get_state_probability, sample)),
+            "our fit": lambda: LayeredNetwork(bn.network_.interval_counts).fit(codes),
+            "their fit": lambda: type(theirs)(theirs.edges).fit(frame),
+        },
+        rounds=5,
+    )
+    np.testing.assert_allclose(found[: len(sample)], bn.network_.probability(codes[: len(sample)]))
+    scaled = times["their score"] * len(codes) / len(sample)
+    rows = [
+        at_least("Score 20,000 rows of codes", "pgmpy", times["our score"], scaled, "s", 3000),
+        at_least("Fit the tables on them", "pgmpy", times["our fit"], times["their fit"], "s", 10),
+    ]
+    return pd.DataFrame(rows)
+
+
+def beside_art() -> pd.DataFrame:
+    """Two attacks beside stock ART at its default iterations, on the same images in one batch."""
+    model = load_network("mnist", "paper")
+    x, rows = load_images("mnist", "paper").x_test[:ATTACKED_IMAGES], []
+    for name, target in (("deepfool", 40), ("cwl2", 80)):
+        ours, stock = (
+            Attacker(name, model, x.shape[1:], implementation=i) for i in ("fast", "art")
+        )
+        moved, (stock_seconds, reference) = ours(x), timed(partial(stock, x))
+        seconds = best_times({name: partial(ours, x)})[name]
+        row = at_least(
+            f"{name} on {len(x)} images", "stock ART", seconds, stock_seconds, "s", target
+        )
+        for who, images in (("our", moved), ("art", reference)):
+            report = attack_report(model, x, images)
+            row |= {f"{who}_success": report["success_rate"], f"{who}_l2": report["mean_l2"]}
+        as_good = row["our_success"] >= row["art_success"] and row["our_l2"] <= row["art_l2"]
+        rows.append(row | {"met": row["met"] and as_good})
+    return pd.DataFrame(rows)
+
+
+def _peak_megabytes(work: Callable[[], Any]) -> float:
+    with measured(memory=True) as cost:
+        work()
+    return cost.peak_megabytes
+
+
+def beside_gaussian_process() -> pd.DataFrame:
+    """One evaluation of the evidence and its gradient, from a cold start, on 500 x 100."""
+    x, y = make_classification(500, 100, n_informative=10, random_state=0)
+    x = (x - x.mean(axis=0)) / x.std(axis=0)
+    # The same kernel on both sides: a length scale of 10 is a relevance of 1/100.
+    kernel = kernels.ConstantKernel() * kernels.RBF(np.full(100, 10.0)) + kernels.ConstantKernel()
+    process = GaussianProcessClassifier(kernel, optimizer=None).fit(x, y)
+    works: dict[str, Callable[[], Any]] = {
+        "ours": partial(negative_log_evidence, x, 2 * y - 1, GaussianKernel(np.full(100, 0.01))),
+        "peer": partial(process.log_marginal_likelihood, kernel.theta, eval_gradient=True),
+    }
+    times, peer = best_times(works, rounds=5), "scikit-learn's GP classifier"
+    ours, theirs = map(_peak_megabytes, works.values())
+    rows = [
+        at_least("SVM evidence and gradient", peer, times["ours"], times["peer"], "s", 15),
+        at_least("Its peak memory", peer, ours, theirs, "MB", 20),
+    ]
+    return pd.DataFrame(rows)

@@ -1,0 +1,1 @@
+"""The data sets, networks and published numbers that the notebooks study."""

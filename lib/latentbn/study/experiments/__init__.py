@@ -1,0 +1,1 @@
+"""The notebooks' long experiments, each giving tidy tables."""

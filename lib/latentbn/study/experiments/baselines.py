@@ -1,0 +1,107 @@
+"""Known ways to detect unusual inputs, in several forms each, to compare the monitor with."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from sklearn.neighbors import NearestNeighbors
+
+from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.surprise import ClassGaussians, conformal_p_values, logit_margin
+from latentbn.method.discrete import fit_network
+from latentbn.method.intervals import encode
+from latentbn.models.tap import Probe, Tap
+
+N_NEIGHBOURS, MAX_REFERENCES = 5, 10_000
+
+
+def log_odds(logits: np.ndarray) -> np.ndarray:
+    """ln p / (1 - p) of the top class. The float32 softmax itself is exactly 1 for most inputs."""
+    ordered = np.sort(logits.astype(float), axis=1)
+    return ordered[:, -1] - special.logsumexp(ordered[:, :-1], axis=1)
+
+
+class Baselines:
+    """Fitted on the same clean inputs and layers as `bn`, which is the paper's abstraction."""
+
+    def __init__(self, bn: Abstraction, x: np.ndarray) -> None:
+        self.bn = bn
+        probes = [Probe(layer, "mean") for layer in bn.layers_]
+        self.tap = Tap(bn.model, bn.input_shape_, probes, logits=True)
+        *means, logits = self.tap.read(bn.checked_inputs(x))
+        held, used = np.split(np.random.default_rng(0).permutation(len(x)), [len(x) // 3])
+        classes = logits[used].argmax(axis=1)
+        self.gaussians = [ClassGaussians.fit(m[used], classes, logits.shape[1]) for m in means]
+        self.neighbours = [
+            NearestNeighbors(n_neighbors=N_NEIGHBOURS).fit(m[used[:MAX_REFERENCES]] @ g.whitening)
+            for m, g in zip(means, self.gaussians, strict=True)
+        ]
+        self.usual = self._statistics([m[held] for m in means], logits[held])
+        features = bn.features(x)
+        self.networks = {
+            f"{strategy}{count}": fit_network(features, len(means), count, strategy, False, 0.5)
+            for strategy in ("uniform", "quantile")
+            for count in (5, 10)
+        }
+
+    def _statistics(self, means: list[np.ndarray], logits: np.ndarray) -> dict[str, np.ndarray]:
+        """Each an (inputs, layers) array, or one column for the confidence."""
+        whitened = [m @ g.whitening for m, g in zip(means, self.gaussians, strict=True)]
+        pairs = zip(self.gaussians, whitened, strict=True)
+        searches = zip(self.neighbours, whitened, strict=True)
+        return {
+            "Mahalanobis": np.transpose([g.distances(w, logits.argmax(axis=1)) for g, w in pairs]),
+            "nearest neighbours": np.transpose([s.kneighbors(w)[0].mean(1) for s, w in searches]),
+            "confidence": log_odds(logits)[:, None],
+        }
+
+    def scores(self, x: Any) -> pd.DataFrame:
+        """A column per (detector, form); higher is more unusual."""
+        *means, logits = self.tap.read(self.bn.checked_inputs(x))
+        found, features, columns = self._statistics(means, logits), self.bn.features(x), {}
+        for form, (cuts, network) in self.networks.items():
+            columns["paper's probability", form] = -network.log_prob(encode(features, cuts))
+
+        def evidence(kind: str, sign: int = 1) -> np.ndarray:
+            pairs = zip(sign * found[kind].T, np.sort(sign * self.usual[kind].T), strict=True)
+            return -np.log([conformal_p_values(values, usual) for values, usual in pairs]).T
+
+        low, high = evidence("confidence", -1)[:, 0], evidence("confidence")[:, 0]
+        columns["softmax confidence", "low"] = -found["confidence"][:, 0]
+        columns["softmax confidence", "low or high"] = np.maximum(low, high)
+        for kind in ("Mahalanobis", "nearest neighbours"):
+            z = (found[kind] - self.usual[kind].mean(axis=0)) / self.usual[kind].std(axis=0)
+            forms = {"sum of layers": z.sum(axis=1), "largest layer": z.max(axis=1)}
+            forms |= {f"layer {i + 1}": column for i, column in enumerate(z.T)}
+            columns |= {(kind, form): values for form, values in forms.items()}
+        layers = evidence("Mahalanobis")
+        for depth, used in (("all layers", layers.sum(axis=1)), ("layer 1", layers[:, 0])):
+            columns["Fisher combination", f"{depth}, low confidence"] = used + low
+            columns["Fisher combination", f"{depth}, low or high"] = used + np.maximum(low, high)
+        return pd.DataFrame(columns)
+
+
+def ks_statistics(batches: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """The two-sample Kolmogorov-Smirnov statistic of each row of `batches` against `reference`."""
+    ordered, reference, size = np.sort(batches, axis=1), np.sort(reference), batches.shape[1]
+    up_to, below = (
+        np.searchsorted(reference, ordered, s) / len(reference) for s in ("right", "left")
+    )
+    steps = np.arange(size) / size
+    return np.maximum(steps + 1 / size - up_to, below - steps).max(axis=1)
+
+
+def ks_rejections(
+    logits: np.ndarray, batches: np.ndarray, reference: np.ndarray, level: float
+) -> dict[str, np.ndarray]:
+    """Whether a KS test on the outputs rejects each batch of row numbers, in two forms."""
+    size = batches.shape[1]
+    law = stats.kstwo(max(1, round(size * len(reference) / (size + len(reference)))))
+    ours, theirs = (special.log_softmax(z.astype(float), axis=1).T for z in (logits, reference))
+    by_class = [ks_statistics(a[batches], b) for a, b in zip(ours, theirs, strict=True)]
+    margin = ks_statistics(logit_margin(logits)[batches], logit_margin(reference))
+    return {
+        "KS on each class's probability": np.max(by_class, axis=0) > law.isf(level / len(ours)),
+        "KS on the margin": margin > law.isf(level),
+    }

@@ -1,0 +1,112 @@
+"""Control experiments for the paper's claims. Each returns a tidy table."""
+
+import numpy as np
+import pandas as pd
+from scipy.stats import ks_2samp
+from sklearn.metrics import roc_auc_score
+
+from latentbn.analysis.perturbation import code_pairwise, code_sensitivity
+from latentbn.attacks.settings import ATTACKS
+from latentbn.method.distances import distances
+from latentbn.method.intervals import encode
+from latentbn.method.network import LayeredNetwork
+from latentbn.progress import progress
+from latentbn.study.data.datasets import LAYERS, load_images
+from latentbn.study.data.profiles import get_profile
+from latentbn.study.experiments.attack_strength import compare_setups
+from latentbn.study.experiments.sweep import DISCRETISATIONS, N_FEATURES, Sweep, fitting_images
+
+NOISE_ADJUSTMENTS = 8
+
+
+def noise_like(x: np.ndarray, attacked: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`x` plus Gaussian noise with each image's L2 norm under the attack, after clipping."""
+
+    def norms(change: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.sum(change**2, axis=tuple(range(1, x.ndim)), keepdims=True))
+
+    wanted, noise = norms(attacked - x), rng.standard_normal(x.shape, dtype=np.float32)
+    for _ in range(NOISE_ADJUSTMENTS):
+        noise *= wanted / np.maximum(norms(np.clip(x + noise, 0, 1) - x), 1e-12)
+    return np.clip(x + noise, 0, 1)
+
+
+def _shift_controls(sweep: Sweep) -> list[dict[str, object]]:
+    rng = np.random.default_rng(0)
+    first, second = np.array_split(rng.permutation(len(sweep.clean)), 2)
+    images = {"clean": sweep.clean[first], "second": sweep.clean[second]}
+    for name, x in sweep.attacked().items():
+        images |= {name: x[first], f"{name} noise": noise_like(images["clean"], x[first], rng)}
+    order, rows = rng.permutation(len(first)), []
+    is_other = np.repeat([0, 1], len(first))
+    for settings, found in sweep.probabilities(images, ["pca"]):
+        others = {("none", "second clean sample"): found["second"]}
+        for name in ATTACKS:
+            others[name, "attack"] = found[name]
+            others[name, "noise of the same size"] = found[f"{name} noise"]
+            others[name, "attack, shuffled"] = found[name][order]
+        for (attack, comparison), other in others.items():
+            row = settings | {"attack": attack, "comparison": comparison, "n_inputs": len(first)}
+            row |= distances(found["clean"], other)[["l2", "cos", "af"]].to_dict()
+            # These two ignore order, and compare with clean images that are not the originals.
+            unrelated = found["clean" if attack == "none" else "second"]
+            row["ks_p_value"] = ks_2samp(unrelated, other, method="asymp").pvalue
+            row["auroc"] = roc_auc_score(is_other, -np.concatenate([unrelated, other]))
+            rows.append(row)
+    return rows
+
+
+def shift_controls(profile: str) -> pd.DataFrame:
+    """Distances from half of the test images to their attacks and to three controls, under PCA."""
+    sweeps = (Sweep(dataset, profile) for dataset in get_profile(profile).datasets)
+    return pd.DataFrame([row for sweep in sweeps for row in _shift_controls(sweep)])
+
+
+def weight_controls(profile: str) -> pd.DataFrame:
+    """Algorithm 1 as printed, for every run and discretisation, beside decision importance."""
+    from latentbn.analysis.abstraction import Abstraction
+    from latentbn.analysis.decision import decision_importance
+
+    tables = []
+    for dataset in get_profile(profile).datasets:
+        sweep = Sweep(dataset, profile)
+        bn = Abstraction(sweep.model.load(), LAYERS, n_features=N_FEATURES)
+        bn.fit(fitting_images(dataset, profile, run=0))
+        held_out = load_images(dataset, profile).x_test[: sweep.profile.n_ranked]
+        decision = decision_importance(bn, held_out)["decision"].to_numpy()
+        for run, draw in enumerate(progress(sweep.draws, f"{dataset} weights")):
+            for discretisation in DISCRETISATIONS:
+                cuts, network = sweep.network(run, "pca", discretisation)
+                table = code_sensitivity(network, encode(draw.arrays["pca"], cuts), 1, run)
+                keys = {"dataset": dataset, "run": run, **discretisation}
+                table = table.assign(decision=decision if run == 0 else np.nan)
+                tables.append(pd.DataFrame(keys | {"feature": table.index}).join(table))
+    return pd.concat(tables, ignore_index=True)
+
+
+def zero_controls(profile: str) -> pd.DataFrame:
+    """Table 2's cells for each real network, and for random codes that no network made."""
+    cases = {}
+    for dataset in get_profile(profile).datasets:
+        sweep = Sweep(dataset, profile)
+        cuts, network = sweep.network(0, "pca", DISCRETISATIONS[2])
+        cases[dataset] = network, encode(sweep.draws[0].arrays["pca"], cuts)
+    noise = np.random.default_rng(0).integers(5, size=(get_profile(profile).n_fit, 9))
+    cases["random codes"] = LayeredNetwork([[5] * 3] * 3).fit(noise), noise
+    rows = []
+    for source, (network, codes) in cases.items():
+        layer = np.array([i for i, _ in network.nodes])
+        matrix, steps = code_pairwise(network, codes), layer[None, :] - layer[:, None]
+        rows.append(
+            {"source": source, "next layer": matrix[steps == 1].mean()}
+            | {
+                "two layers on": matrix[steps == 2].mean(),
+                "earlier layers": matrix[steps < 0].mean(),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def setup_controls(profile: str) -> pd.DataFrame:
+    """The corrected attacks beside the paper's own set-up, on MNIST."""
+    return compare_setups(Sweep("mnist", profile)).reset_index()

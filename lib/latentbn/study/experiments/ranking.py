@@ -1,0 +1,76 @@
+"""Compare rankings of a table's features: what they find, what they cost, how well they predict."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import product
+
+import numpy as np
+import pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_selection import mutual_info_classif
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+
+from latentbn.progress import progress
+from latentbn.study.benchmarks.cost import measured
+from latentbn.study.data.tabular import Table
+from latentbn.svm.selector import default_learner
+
+
+def fisher_score(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Per column, the squared gap between two classes' means over the sum of their variances."""
+    first, second = (x[y == label] for label in np.unique(y))
+    return (first.mean(axis=0) - second.mean(axis=0)) ** 2 / (
+        first.var(axis=0) + second.var(axis=0)
+    )
+
+
+def baseline_scores(table: Table, n_trees: int = 500) -> tuple[pd.DataFrame, dict[str, float]]:
+    """Each baseline's score per feature, adding up to 1, and the CPU seconds that each took."""
+    forest = RandomForestClassifier(n_trees, random_state=0)
+    methods = {
+        "Fisher score": fisher_score,
+        "Random forest": lambda x, y: forest.fit(x, y).feature_importances_,
+        "Mutual information": lambda x, y: mutual_info_classif(x, y, random_state=0),
+    }
+    scores, seconds = pd.DataFrame(), {}
+    for name, method in methods.items():
+        with measured() as cost:
+            scores[name] = method(table.x_train, table.y_train)
+        seconds[name] = cost.cpu_seconds
+    return scores / scores.sum(), seconds
+
+
+def best_first(scores: pd.Series | np.ndarray) -> np.ndarray:
+    """Column numbers by falling score."""
+    return np.argsort(-np.asarray(scores), kind="stable")
+
+
+def recovery(table: Table, scores: pd.DataFrame, top: int) -> pd.DataFrame:
+    """Per method: the true features among its `top` best, and its share of score on true ones."""
+    return pd.DataFrame(
+        {
+            f"true in top {top}": scores.apply(lambda s: table.is_true[best_first(s)[:top]].sum()),
+            "share on true features": scores[table.is_true].sum() / scores.sum(),
+        }
+    )
+
+
+def error_curves(
+    table: Table, scores: pd.DataFrame, sizes: Sequence[int], n_folds: int = 3
+) -> pd.DataFrame:
+    """Validation error of an RBF SVM on each method's top k features, one row per k.
+
+    The SVM is tuned afresh for every set of features, by cross-validation on the training rows.
+    """
+    folds = StratifiedKFold(n_folds, shuffle=True, random_state=0)
+
+    @cache
+    def error(columns: tuple[int, ...]) -> float:
+        search = GridSearchCV(*default_learner(), cv=folds)
+        search.fit(table.x_train[:, columns], table.y_train)
+        return 1 - search.score(table.x_valid[:, columns], table.y_valid)
+
+    curves = pd.DataFrame(np.nan, index=pd.Index(sizes, name="k"), columns=scores.columns)
+    for k, method in progress(list(product(sizes, scores.columns)), "Validation errors"):
+        curves.loc[k, method] = error(tuple(sorted(best_first(scores[method])[:k])))
+    return curves

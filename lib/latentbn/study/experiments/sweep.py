@@ -1,0 +1,137 @@
+"""The paper's section 5.2: distances between clean and attacked probabilities, over a grid."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentbn.attacks.settings import ATTACKS
+from latentbn.inputs.arrays import Inputs
+from latentbn.method import extraction as extract
+from latentbn.method.discrete import fit_network
+from latentbn.method.distances import distances
+from latentbn.method.intervals import encode
+from latentbn.progress import progress
+from latentbn.study.data.datasets import LAYERS, load_images
+from latentbn.study.data.profiles import get_profile
+from latentbn.study.experiments.attacked import attacked_images
+from latentbn.study.running.cache import Arrays, Task, run_cached
+from latentbn.study.running.portable import PortableModel
+
+N_FEATURES = 3
+DISCRETISATIONS: list[dict[str, Any]] = [
+    {"strategy": strategy, "n_intervals": n_intervals, "extended": extended}
+    for n_intervals, strategy, extended in product((5, 10), ("uniform", "quantile"), (False, True))
+]
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One run's extractors of every kind, and the features of its training images."""
+
+    identity: str
+    arrays: Arrays = field(repr=False)
+
+
+def fitting_images(dataset: str, profile: str, run: int) -> np.ndarray:
+    """The training images that a run draws."""
+    images = load_images(dataset, profile).x_train
+    drawn = np.random.default_rng(run).choice(len(images), get_profile(profile).n_fit, False)
+    return images[np.sort(drawn)]
+
+
+def _fit_draw(
+    model: PortableModel, x: np.ndarray, layers: Sequence[str], n_features: int, run: int
+) -> Arrays:
+    from latentbn.models.tap import activations
+
+    shared = activations(model.load(), x, layers)
+    arrays: Arrays = {}
+    for extraction in extract.EXTRACTIONS:
+        rng, features = np.random.default_rng(run), []
+        for layer, rows in shared.items():
+            extractor, values = extract.fit_extractor(
+                extraction, rows.copy(), n_features, layer, rng
+            )
+            arrays |= extract.extractor_arrays(extractor, f"{extraction}.{layer}.")
+            features.append(values)
+        arrays[extraction] = np.hstack(features)
+    return arrays
+
+
+def _read_features(
+    model: PortableModel, x: np.ndarray, draws: list[Draw], extractions: Sequence[str]
+) -> Arrays:
+    from latentbn.analysis.features import FeatureReader
+
+    extractors = [
+        (layer, extract.extractor_from(draw.arrays, f"{extraction}.{layer}."))
+        for draw, extraction, layer in product(draws, extractions, LAYERS)
+    ]
+    features = FeatureReader(model.load(), x.shape[1:], extractors).read(Inputs(x))
+    return {"features": features.reshape(len(x), len(draws), len(extractions), -1)}
+
+
+class Sweep:
+    """All abstractions of one network. Each image passes through the network once for them all."""
+
+    def __init__(self, dataset: str, profile: str) -> None:
+        self.dataset, self.profile = dataset, get_profile(profile)
+        self.model = PortableModel.of(dataset, profile)
+        self.clean = load_images(dataset, profile).x_test[: self.profile.n_attacked]
+        tasks = [
+            Task(
+                "extractors",
+                _fit_draw,
+                (self.model, fitting_images(dataset, profile, run), LAYERS, N_FEATURES, run),
+            )
+            for run in range(self.profile.n_runs)
+        ]
+        results = run_cached(tasks, f"{dataset} extractors")
+        self.draws = [
+            Draw(t.entry().stem, arrays) for t, arrays in zip(tasks, results, strict=True)
+        ]
+
+    def attacked(self) -> dict[str, np.ndarray]:
+        """The test images under each attack."""
+        return {name: attacked_images(self.model, name, self.clean) for name in ATTACKS}
+
+    def probabilities(
+        self, images: dict[str, np.ndarray], extractions: Sequence[str] = extract.EXTRACTIONS
+    ) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
+        """For each abstraction: its settings, and Pr(x in B) for each named set of images."""
+        tasks = [
+            Task("features", _read_features, (self.model, x, self.draws, extractions))
+            for x in images.values()
+        ]
+        results = run_cached(tasks, f"{self.dataset} features")
+        grid = list(product(range(len(self.draws)), enumerate(extractions), DISCRETISATIONS))
+        for run, (kind, extraction), discretisation in progress(grid, f"{self.dataset} networks"):
+            cuts, network = self.network(run, extraction, discretisation)
+            settings = {"dataset": self.dataset, "run": run, "extraction": extraction}
+            yield (
+                settings | discretisation,
+                {
+                    name: network.probability(encode(result["features"][:, run, kind], cuts))
+                    for name, result in zip(images, results, strict=True)
+                },
+            )
+
+    def network(self, run: int, extraction: str, discretisation: dict[str, Any]) -> Any:
+        """The cuts and the fitted network of one abstraction."""
+        return fit_network(self.draws[run].arrays[extraction], len(LAYERS), **discretisation)
+
+
+def adversarial_shift(profile: str) -> pd.DataFrame:
+    """The tidy table behind Figures 6 to 12: a row per abstraction and attack."""
+    rows = []
+    for dataset in get_profile(profile).datasets:
+        sweep = Sweep(dataset, profile)
+        for settings, found in sweep.probabilities({"clean": sweep.clean, **sweep.attacked()}):
+            for attack in ATTACKS:
+                measured = distances(found["clean"], found[attack]).to_dict()
+                rows.append(settings | {"attack": attack, "n_inputs": len(sweep.clean)} | measured)
+    return pd.DataFrame(rows)

@@ -1,0 +1,1 @@
+"""How the bundled networks are built and trained."""

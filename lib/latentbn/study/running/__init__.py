@@ -1,0 +1,1 @@
+"""Running notebooks and long experiments: papermill, the cache and a cluster."""

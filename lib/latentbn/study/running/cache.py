@@ -1,0 +1,73 @@
+"""Results on disk, named by everything they depend on, so that a stopped run resumes."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from latentbn.atomic import atomic_path
+from latentbn.errors import InputError
+from latentbn.inputs.numpy_files import open_arrays
+from latentbn.progress import progress
+from latentbn.study.data import paths
+
+Arrays = dict[str, np.ndarray]
+# Raise a stage's number whenever its results change.
+STAGE_VERSIONS = {"attack": 1, "extractors": 2, "features": 1}
+
+
+def _identify(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        content = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
+        return f"{value.dtype}{value.shape}{content}"
+    return str(value.identity)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A cached call. Its arguments are arrays, JSON values or objects with an `identity`."""
+
+    stage: str
+    function: Callable[..., Arrays]
+    arguments: tuple[Any, ...]
+
+    def entry(self) -> Path:
+        """The file that holds, or will hold, the result."""
+        key = [STAGE_VERSIONS[self.stage], self.arguments]
+        name = hashlib.sha256(json.dumps(key, sort_keys=True, default=_identify).encode())
+        return paths.cache_dir() / self.stage / f"{name.hexdigest()[:40]}.npz"
+
+
+def _stored(entry: Path) -> Arrays | None:
+    """The entry's arrays, or None if it is missing or fails the archive's checksums."""
+    try:
+        return open_arrays(entry) or None
+    except InputError:
+        return None
+
+
+def _numbered(number: int, task: Task) -> tuple[int, Arrays]:
+    return number, task.function(*task.arguments)
+
+
+def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
+    """The tasks' results. Missing ones are computed by joblib and stored as they arrive.
+
+    Only this process touches the cache, so workers need not share a disk.
+    """
+    entries = [task.entry() for task in tasks]
+    results = {i: arrays for i, entry in enumerate(entries) if (arrays := _stored(entry))}
+    missing = [i for i in range(len(tasks)) if i not in results]
+    if missing:
+        parallel = Parallel(return_as="generator_unordered", batch_size=1)
+        arriving: Iterator[Any] = parallel(delayed(_numbered)(i, tasks[i]) for i in missing)
+        for number, arrays in progress(arriving, label, len(missing)):
+            with atomic_path(entries[number]) as partial:
+                np.savez(partial, allow_pickle=False, **arrays)
+            results[number] = arrays
+    return [results[i] for i in range(len(tasks))]

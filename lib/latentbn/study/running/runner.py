@@ -1,0 +1,90 @@
+"""Find the notebooks and run them through papermill, in the current interpreter."""
+
+import difflib
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.manager import AsyncKernelManager
+
+from latentbn.atomic import atomic_path
+from latentbn.errors import InputError
+from latentbn.progress import TO_TERMINAL
+from latentbn.study.data import paths
+
+
+class _ThisInterpreter(AsyncKernelManager):
+    """Starts a kernel in the running Python, whichever kernels are registered."""
+
+    @property
+    def kernel_spec(self) -> KernelSpec:
+        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        # Progress bars then reach the terminal, and stay out of the notebook.
+        options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=CRITICAL"]
+        environment = {TO_TERMINAL: "1", "MPLBACKEND": "agg"}
+        return KernelSpec(argv=command + options, language="python", env=environment)
+
+
+def find_notebooks(names: list[str] | None = None) -> list[Path]:
+    """The notebooks with these numbers, names or file names; all of them by default."""
+    notebooks = sorted(paths.bundled("notebooks").glob("[0-9]*.ipynb"))
+    chosen = set()
+    for name in names or []:
+        stem = Path(name).name.removesuffix(".ipynb")
+        matches = [n for n in notebooks if stem.zfill(2) in (n.stem, *n.stem.split("_", 1))]
+        if not matches:
+            nearest = difflib.get_close_matches(stem, [n.stem for n in notebooks], cutoff=0)
+            raise InputError(f"There is no notebook {name!r}. Nearest: {', '.join(nearest)}.")
+        chosen.update(matches)
+    return sorted(chosen) or notebooks
+
+
+def parameters_of(notebook: Path) -> set[str]:
+    """The names in a notebook's parameters cell."""
+    return set(papermill.inspect_notebook(notebook))
+
+
+def paper_minutes(notebook: Path) -> int:
+    """Roughly how long the notebook takes under `paper` on two cores, with the attacks cached."""
+    return nbformat.read(notebook, 4).metadata.get("latentbn", {}).get("paper_minutes", 1)
+
+
+def execute(notebook: Path, parameters: dict[str, Any], target: Path) -> None:
+    """Run a notebook with those of `parameters` that it has, and write the executed copy."""
+    own = {name: parameters[name] for name in sorted(parameters_of(notebook) & set(parameters))}
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        papermill.execute_notebook(
+            notebook,
+            target,
+            own,
+            progress_bar=sys.stderr.isatty() and {"desc": notebook.stem, "leave": False},
+            request_save_on_cell_execute=False,
+            kernel_manager_class=_ThisInterpreter,
+        )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == InputError.__name__:
+            raise InputError(error.evalue) from error
+        raise RuntimeError(f"{error.ename}: {error.evalue}\nSee {target}") from error
+
+
+def refresh(notebook: Path, executed: Path, results: Path) -> None:
+    """Put a run's outputs into the source notebook, and its long tables into `data/results/`."""
+    source = nbformat.read(notebook, 4)
+    cells = nbformat.read(executed, 4).cells
+    done = [cell for cell in cells if "injected-parameters" not in cell.metadata.get("tags", [])]
+    pairs = [pair for pair in zip(source.cells, done, strict=True) if pair[0].cell_type == "code"]
+    for count, (cell, run) in enumerate(pairs, start=1):
+        cell.outputs, cell.execution_count = run.outputs, count
+        for output in cell.outputs:
+            if "execution_count" in output:
+                output.execution_count = count
+    with atomic_path(notebook) as partial:
+        nbformat.write(source, partial)
+    for table in (results / paths.STORED_TABLES).glob("*.csv"):
+        with atomic_path(paths.bundled("data", "results", table.name)) as partial:
+            shutil.copyfile(table, partial)

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from latentbn.method.intervals import STRATEGIES, encode, fit_cuts, interval_names
+
+
+def codes_of(values, cuts):
+    return encode(np.array(values, dtype=float)[:, None], [cuts])[:, 0].tolist()
+
+
+def test_uniform_intervals_are_closed_on_the_left():
+    cuts = fit_cuts([0, 10], 5, "uniform", False)
+    assert codes_of([-9, 0, 1.99, 2, 4, 7.9, 8, 10, 99], cuts) == [0, 0, 0, 1, 2, 3, 4, 4, 4]
+
+
+def test_quantile_intervals_hold_equal_shares():
+    values = np.random.default_rng(0).exponential(size=1000)
+    assert (
+        np.bincount(codes_of(values, fit_cuts(values, 5, "quantile", False))).tolist() == [200] * 5
+    )
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("seed", range(5))
+def test_extended_outer_intervals_hold_no_training_value(strategy, seed):
+    rng = np.random.default_rng(seed)
+    values, count = rng.standard_t(3, size=400).astype("float32"), int(rng.integers(3, 11))
+    cuts = fit_cuts(values, count, strategy, True)
+    codes = codes_of(values, cuts)
+    assert len(cuts) == count - 1
+    assert (np.diff(cuts) > 0).all()
+    assert (min(codes), max(codes)) == (1, count - 2)
+    assert codes_of([values.min() - 0.1, values.max() + 0.1], cuts) == [0, count - 1]
+
+
+def test_ties_collapse_quantile_intervals():
+    assert len(fit_cuts([0] * 8 + [1, 2], 3, "quantile", False)) == 0
+    assert codes_of([0, 1, 2], fit_cuts([0] * 5 + [1] * 4 + [2], 3, "quantile", False)) == [0, 1, 1]
+
+
+def test_density_intervals_part_dense_ranges_from_sparse_ones():
+    rng = np.random.default_rng(0)
+    values = np.concatenate([rng.normal(-6, 1, 2000), rng.normal(6, 1, 2000)])
+    cuts = fit_cuts(values, 5, "density", False)
+    assert codes_of([-11, -6, 0, 6, 11], cuts) == [0, 1, 2, 3, 4]
+    assert np.bincount(codes_of(values, cuts))[[1, 3]].sum() == pytest.approx(3600, rel=0.02)
+
+
+def test_close_cuts_get_different_names():
+    assert interval_names([1.0001, 1.0002]) == [
+        "(-inf, 1.0001)",
+        "[1.0001, 1.0002)",
+        "[1.0002, inf)",
+    ]
