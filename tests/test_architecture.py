@@ -9,10 +9,10 @@ import latentbn as lb
 
 PACKAGE = Path(lb.__file__).parent
 # A part may import only from those before it.
-ORDER = ["errors", "atomic", "progress", "svm", "inputs", "storage", "network", "attacks",
-         "abstraction", "analysis", "plots", "report", "study",
-         "benchmarks", "cli", "__main__"]  # fmt: skip
-HOMES = {"tensorflow": "network", "keras": "network", "art": "attacks"}
+ORDER = ["errors", "atomic", "progress", "svm", "inputs", "storage", "method", "models", "attacks",
+         "analysis", "plots", "report", "study",
+         "cli", "__main__"]  # fmt: skip
+HOMES = {"tensorflow": "models", "keras": "models", "art": "attacks"}
 
 
 def imports_of(path):

@@ -16,12 +16,19 @@ _EXPORTS = {
     "analysis.abstraction": ["Abstraction"],
     "method.network": ["LayeredNetwork"],
     "method.distances": ["distances"],
-    "analysis.perturbation": ["pairwise", "random_shift", "sensitivity"],
+    "method.random_shift": ["random_shift"],
     "method.equation_1_weights": ["weights"],
     "analysis.decision": ["decision_importance", "svm_relevance"],
     "analysis.importance": ["importance"],
     "analysis.monitor": ["Monitor"],
-    "analysis.coverage": ["coverage", "select_tests", "uncovered"],
+    "analysis.paper": [
+        "coverage",
+        "pairwise",
+        "reached_cells",
+        "select_tests",
+        "sensitivity",
+        "uncovered",
+    ],
     "svm": ["BayesianFeatureSelector", "BayesianSVC"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

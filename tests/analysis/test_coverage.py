@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.analysis.coverage import code_coverage, select_codes
+from latentbn.method.coverage import coverage, select_tests
 
 NETWORK = lb.LayeredNetwork([[2], [3]]).fit([[0, 0]])
 
@@ -17,16 +17,16 @@ NETWORK = lb.LayeredNetwork([[2], [3]]).fit([[0, 0]])
     ],
 )
 def test_cases_counted_by_hand(codes, bfcov, bfdcov):
-    assert code_coverage(NETWORK, np.array(codes)).tolist() == pytest.approx(
+    assert coverage(NETWORK, np.array(codes)).tolist() == pytest.approx(
         [bfcov, bfdcov, bfcov * bfdcov]
     )
 
 
 def test_weights_shift_the_mean():
-    found = code_coverage(NETWORK, np.array([[0, 0], [1, 1]]), weights=[3, 1])
+    found = coverage(NETWORK, np.array([[0, 0], [1, 1]]), weights=[3, 1])
     assert found["bfcov"] == pytest.approx(0.75 * 1 + 0.25 * 2 / 3)
     with pytest.raises(lb.InputError, match="2 weights"):
-        code_coverage(NETWORK, np.array([[0, 0]]), weights=[1])
+        coverage(NETWORK, np.array([[0, 0]]), weights=[1])
 
 
 def test_weights_are_matched_by_feature(dense_bn, rows):
@@ -41,14 +41,14 @@ def test_selection_keeps_the_coverage_with_fewer_inputs(seed):
     codes = np.random.default_rng(seed).binomial(4, 0.3, size=(800, 4))
     network = lb.LayeredNetwork([[5, 5], [5, 5]]).fit(codes)
     everything, chosen, few = (
-        code_coverage(network, codes),
-        select_codes(network, codes),
-        select_codes(network, codes, "bfcov"),
+        coverage(network, codes),
+        select_tests(network, codes),
+        select_tests(network, codes, "bfcov"),
     )
     assert len(few) < len(set(chosen)) == len(chosen) < 160
-    assert code_coverage(network, codes[chosen]).equals(everything)
-    assert code_coverage(network, codes[few])["bfcov"] == everything["bfcov"]
-    assert code_coverage(network, codes[: len(chosen)])["bfxcov"] < everything["bfxcov"]
+    assert coverage(network, codes[chosen]).equals(everything)
+    assert coverage(network, codes[few])["bfcov"] == everything["bfcov"]
+    assert coverage(network, codes[: len(chosen)])["bfxcov"] < everything["bfxcov"]
 
 
 def test_uncovered_lists_all_intervals_but_those_reached(dense_bn, rows):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs import table_text
+from latentbn.inputs.tables import text as table_text
 from latentbn.inputs.csv_output import csv_text
 from latentbn.inputs.tables import feature_columns, read_table
 
@@ -81,6 +81,17 @@ def test_other_scripts_in_a_legacy_encoding(read):
     with pytest.warns(LatentbnWarning, match="not UTF-8"):
         table = read("температура воздуха;состояние\n1;хорошее\n2;плохое\n".encode("cp1251"))
     assert table["температура воздуха"].tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("name", "encoding"), [("długość", "cp1250"), ("温度", "gbk")])
+def test_a_named_encoding_is_not_guessed(read, name, encoding):
+    content = f"{name};b\n1;2\n".encode(encoding)
+    assert list(read(content, encoding=encoding)) == [name, "b"]
+    with pytest.raises(InputError, match="is not utf-8 text"):
+        read(content, encoding="utf-8")
+    with pytest.raises(InputError, match="Unknown --encoding 'klingon'"):
+        read(content, encoding="klingon")
 
 
 @pytest.mark.parametrize(

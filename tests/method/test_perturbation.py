@@ -5,7 +5,9 @@ from scipy.spatial import distance
 from sklearn import metrics
 
 import latentbn as lb
-from latentbn.analysis.perturbation import code_pairwise, code_sensitivity, refitted, table_mse
+from latentbn.method.algorithm_1_sensitivity import sensitivity
+from latentbn.method.network import refitted
+from latentbn.method.pairwise_comparison import pairwise, table_mse
 from latentbn.study.data.published import published
 
 
@@ -47,7 +49,7 @@ def test_random_shift_moves_one_column_to_a_fair_neighbour():
 
 def test_exact_sensitivity_on_a_case_worked_by_hand():
     codes = np.array([[0], [1], [1], [1], [2], [2]])  # probabilities 1/6, 3/6 and 2/6
-    table = code_sensitivity(lb.LayeredNetwork([[3]]).fit(codes), codes)
+    table = sensitivity(lb.LayeredNetwork([[3]]).fit(codes), codes)
     assert table.loc[0, "l1"] == pytest.approx(2 / 6 + 3 * (2 / 6 + 1 / 6) / 2 + 2 * 1 / 6)
     assert table.loc[0, "linf"] == pytest.approx(2 / 6)
 
@@ -55,10 +57,9 @@ def test_exact_sensitivity_on_a_case_worked_by_hand():
 def test_sampled_sensitivity_converges_to_the_exact_one():
     codes = correlated_codes(0, [[5, 5], [5, 5]])
     network = lb.LayeredNetwork([[5, 5], [5, 5]]).fit(codes)
-    exact = code_sensitivity(network, codes)
+    exact = sensitivity(network, codes)
     errors = [
-        (code_sensitivity(network, codes, n, 0) / exact - 1).abs().max(axis=None)
-        for n in (1, 10_000)
+        (sensitivity(network, codes, n, 0) / exact - 1).abs().max(axis=None) for n in (1, 10_000)
     ]
     assert errors[0] > 0.02 > 10 * errors[1]
 
@@ -78,7 +79,7 @@ def test_a_shift_changes_its_own_table_and_its_childrens_only(seed):
     network = lb.LayeredNetwork(counts).fit(codes)
     layer = np.array([i for i, _ in network.nodes])
     may_change = np.eye(len(layer), dtype=bool) | (layer[None] == layer[:, None] + 1)
-    np.testing.assert_array_equal(code_pairwise(network, codes, seed) > 0, may_change)
+    np.testing.assert_array_equal(pairwise(network, codes, seed) > 0, may_change)
 
 
 def test_sparse_table_difference_equals_the_dense_one():

@@ -14,7 +14,7 @@ from latentbn.analysis.fitted import FittedToModel
 from latentbn.atomic import atomic_path
 from latentbn.errors import LatentbnWarning, require_choice, require_count
 from latentbn.method import extraction as extract
-from latentbn.method.discrete import fit_network, network_for
+from latentbn.method.abstraction import fit_network, network_for
 from latentbn.method.intervals import STRATEGIES, encode, interval_names
 from latentbn.models.keras.backend import keras
 from latentbn.models.keras.tracing import fingerprint, select_layers

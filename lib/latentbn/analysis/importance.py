@@ -6,7 +6,7 @@ import pandas as pd
 
 from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.decision import decision_importance, svm_relevance
-from latentbn.analysis.perturbation import sensitivity
+from latentbn.analysis.paper import sensitivity
 from latentbn.method.equation_1_weights import weights
 
 RECOMMENDED = "svm_relevance"  # Notebook 10 has the evidence.

@@ -38,10 +38,10 @@ def _require_usable(args: argparse.Namespace, reserved: Collection[str]) -> None
 
 def run(args: argparse.Namespace) -> int:
     from latentbn.analysis.abstraction import Abstraction
-    from latentbn.analysis.coverage import code_coverage, code_uncovered
     from latentbn.analysis.monitor import Monitor
     from latentbn.inputs.csv_output import csv_text
     from latentbn.inputs.files import load_inputs
+    from latentbn.method.coverage import coverage, covered_intervals
     from latentbn.models.keras.loading import load_model
     from latentbn.report.folder import ABSTRACTION, FILES, MONITOR, Manifest
 
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     table.insert(0, "input", [inputs.name(row) for row in range(len(inputs))])
     with atomic_path(args.out) as partial:
         partial.write_text(csv_text(table), encoding="utf-8")
-    test, covered = monitor.test_scores(table["score"]), code_coverage(bn.network_, codes)
+    test, covered = monitor.test_scores(table["score"]), coverage(bn.network_, codes)
     shifted = test.p_value <= args.alpha
     verdict = "SHIFT FOUND" if shifted else "No shift found"
     p_value = f"= {test.p_value:.2g}" if test.p_value >= 1e-12 else "< 1e-12"
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"Most surprising overall: the {node} node of {layer}.")
     print(
         f"Coverage: BFCov {covered['bfcov']:.3f}, BFdCov {covered['bfdcov']:.3f}, BFxCov "
-        f"{covered['bfxcov']:.3f}; {len(code_uncovered(bn, codes))} of "
+        f"{covered['bfxcov']:.3f}; {sum((~c).sum() for c in covered_intervals(bn.network_, codes))} of "
         f"{bn.network_.sizes.sum()} intervals not reached."
     )
     print(f"Each input's p-value is in {args.out}.")

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from latentbn.atomic import atomic_path
+from latentbn.atomic import atomic_path, require_output_file
 from latentbn.cli.reading import add_table_arguments
 from latentbn.errors import InputError, LatentbnWarning
 from latentbn.inputs.tables.numbers import is_missing
@@ -43,8 +43,8 @@ def run(args: argparse.Namespace) -> int:
     from latentbn.inputs.csv_output import csv_text
     from latentbn.inputs.tables import feature_columns, find_column, read_table
 
-    _check_destination(args.out, args.table)
-    table = read_table(args.table, decimal=args.decimal, header=args.header)
+    require_output_file("--out", args.out, [args.table])
+    table = read_table(args.table, decimal=args.decimal, header=args.header, encoding=args.encoding)
     target = find_column(table, args.target)
     labels = _class_labels(table[target])
     features = feature_columns(table, exclude=[target, *args.ignore], keep=args.keep)
@@ -55,21 +55,9 @@ def run(args: argparse.Namespace) -> int:
         except UnicodeEncodeError:  # the locale cannot spell a column's name
             sys.stdout.buffer.write(text.encode())
         return 0
-    try:
-        with atomic_path(args.out) as path:
-            path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {args.out}: {error.strerror}. Change --out.") from error
+    with atomic_path(args.out) as path:
+        path.write_text(text, encoding="utf-8")
     return 0
-
-
-def _check_destination(out: Path | None, table: Path) -> None:
-    if out is None or not out.exists():
-        return
-    if not out.is_file():
-        raise InputError(f"--out {out} is not a regular file. Give a file name.")
-    if table.exists() and out.samefile(table):
-        raise InputError(f"--out {out} would overwrite the table. Give another file name.")
 
 
 def _class_labels(column: pd.Series) -> pd.Series:

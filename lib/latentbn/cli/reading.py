@@ -27,6 +27,7 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ignore", **columns, help="leave these columns out")
     add("--keep", **columns, help="use these columns, though they look like IDs or labels")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
+    add("--encoding", metavar="NAME", help="such as cp1250 or shift_jis (default: detected)")
     add(
         "--header",
         action=argparse.BooleanOptionalAction,
@@ -36,5 +37,5 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments of `load_inputs`."""
-    names = ("scale", "resize", "ignore", "keep", "decimal", "header")
+    names = ("scale", "resize", "ignore", "keep", "decimal", "header", "encoding")
     return {name: getattr(args, name) for name in names}

@@ -59,6 +59,7 @@ def load_inputs(
     keep: Sequence[str] = (),
     decimal: str | None = None,
     header: bool | None = None,
+    encoding: str | None = None,
 ) -> Inputs:
     """Open `.npy` (mapped, not read), `.npz` or `FILE.npz:KEY`, a CSV, or a folder of images.
 
@@ -83,7 +84,9 @@ def load_inputs(
     elif suffix == ".npz":
         inputs = Inputs(read_npz(path, key))
     elif suffix in _TABLE_SUFFIXES:
-        inputs = _from_table(path, shape, columns, ignore, keep, decimal=decimal, header=header)
+        inputs = _from_table(
+            path, shape, columns, ignore, keep, decimal=decimal, header=header, encoding=encoding
+        )
     else:
         raise InputError(
             f"{path} is not .npy, .npz, .csv or a folder of images; convert it to one of these. "

@@ -1,1 +1,11 @@
-"""The paper's method on plain arrays, one file per idea."""
+"""The method of Alshareef, Berthier, Schewe and Huang (2022) on plain arrays, one file per idea.
+
+    Section 3     extraction, intervals, network; abstraction joins them; random_shift
+    Section 4.1   pairwise_comparison
+    Section 4.2   algorithm_1_sensitivity, distances
+    Section 4.3   equation_1_weights
+    Section 6     coverage
+
+Activations become *features*, and features become interval numbers, called *codes*. Nothing here
+knows a model or loads a deep-learning framework.
+"""

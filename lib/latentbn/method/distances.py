@@ -1,4 +1,10 @@
-"""The paper's ten distances between two vectors of probabilities."""
+"""The ten distances d(P, Q) of section 4.2, between two vectors of probabilities.
+
+l1 = sum |P - Q|        l2 = sqrt(sum (P - Q)^2)        linf = max |P - Q|
+mae = mean |P - Q|      mse = mean (P - Q)^2            rmse = sqrt(mse)
+cos = 1 - P.Q / (|P| |Q|)       corr = 1 - Pearson's r      af = 1 - R^2 = mse / var(P)
+js = the Jensen-Shannon distance of P / sum P and Q / sum Q
+"""
 
 from typing import Any
 

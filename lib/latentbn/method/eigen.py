@@ -1,4 +1,7 @@
-"""The leading principal axes of a large float32 matrix, in a few passes over it."""
+"""The principal axes that all three extractors of section 5.2 start from.
+
+(A^T A / n) v = variance * v        for centred activations A, largest variances first
+"""
 
 from collections.abc import Iterator
 

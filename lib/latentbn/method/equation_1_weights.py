@@ -1,4 +1,7 @@
-"""Turn sensitivity distances into importance weights that sum to 1."""
+"""Equation 1 of section 4.3, which turns Algorithm 1's distances into importance weights.
+
+w_f = exp(d_f) / sum over g of exp(d_g)
+"""
 
 from typing import Any
 

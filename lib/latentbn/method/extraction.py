@@ -1,4 +1,8 @@
-"""Reduce a layer's neurons to a few latent features: PCA, ICA or RBF kernel PCA."""
+"""Feature extraction, the maps lambda_ij of section 3, by the three techniques of section 5.2.
+
+PCA and ICA     feature j of layer i = h_i(x) @ w_ij + b_ij
+kernel PCA      feature j of layer i = rbf(h_i(x), landmarks) @ w_ij + b_ij
+"""
 
 import warnings
 from dataclasses import dataclass, fields

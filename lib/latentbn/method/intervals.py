@@ -1,4 +1,7 @@
-"""Cut the real line into intervals, each closed on the left."""
+"""Discretisation (section 3, Figure 3), by the strategies of section 5.2 and one of our own.
+
+code = k  where  cut_(k-1) <= feature < cut_k
+"""
 
 from collections.abc import Sequence
 from itertools import pairwise

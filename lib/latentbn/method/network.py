@@ -1,4 +1,7 @@
-"""A discrete Bayesian network in which each layer's nodes are the parents of the next layer's."""
+"""The Bayesian network B of section 3 and Figure 2. A layer's nodes are the next one's parents.
+
+Pr(F_x in B) = product over (i, j) of P(f_ij | f_(i-1)0, f_(i-1)1, ...)
+"""
 
 import math
 import warnings
@@ -194,3 +197,8 @@ class LayeredNetwork:
             sizes = list(table.parent_sizes)
             network.add_cpds(TabularCPD(name, len(values), values, parents or None, sizes or None))
         return network
+
+
+def refitted(network: LayeredNetwork, codes: np.ndarray) -> LayeredNetwork:
+    """A network of the same structure, fitted on `codes`."""
+    return LayeredNetwork(network.interval_counts, network.smoothing).fit(codes)

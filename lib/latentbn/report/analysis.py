@@ -14,7 +14,7 @@ from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.features import MAX_NEURONS, n_neurons
 from latentbn.analysis.importance import importance
 from latentbn.analysis.monitor import MIN_FIT_INPUTS, Monitor
-from latentbn.analysis.perturbation import pairwise, sensitivity
+from latentbn.analysis.paper import pairwise, sensitivity
 from latentbn.errors import InputError, LatentbnWarning, require_count
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.csv_output import csv_text

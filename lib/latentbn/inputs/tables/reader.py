@@ -28,19 +28,23 @@ _NO_MARK = "\x01"  # as pandas' decimal mark, it leaves every fraction as text f
 
 
 def read_table(
-    path: str | Path, *, decimal: str | None = None, header: bool | None = None
+    path: str | Path,
+    *,
+    decimal: str | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a delimited text file. The index holds each row's line number, counted from 1.
 
     Columns of numbers become integers or floats, with NaN where a value is missing; the others
     stay text. Without a header the columns are called "1", "2", and so on. The encoding, the
-    separator, the decimal mark and the header are detected; `decimal` ("." or ",") and `header`
-    settle the last two.
+    separator, the decimal mark and the header are detected; `encoding`, `decimal` ("." or ",")
+    and `header` settle them.
     """
     path = Path(path)
     if decimal not in (None, *MARKS):
         raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    layout = find_layout(path, read_lines(path), header, decimal)
+    layout = find_layout(path, read_lines(path, encoding), header, decimal)
     names = _column_names(path, layout)
     mark = decimal or _likely_mark(layout)
     table = _parse(path, layout, decimal=mark or _NO_MARK)

@@ -26,26 +26,36 @@ _OTHER_FORMATS = {
 }
 
 
-def read_lines(path: Path) -> list[str]:
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     """The file's lines, each ending in a newline except perhaps the last."""
     content = _read_bytes(path)
     for signature, kind in _OTHER_FORMATS.items():
         if content.startswith(signature):
             raise InputError(f"{path} is {kind}, not text. Unpack it or save it as CSV.")
+    try:
+        lines = _decode(content, encoding) if encoding else _decode_detected(path, content)
+    except LookupError as error:
+        raise InputError(f"Unknown --encoding {encoding!r}. Try cp1252 or utf-8.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not {encoding} text. Give another --encoding.") from error
+    # Files joined end to end have byte-order marks inside; DOS programs end a file with Ctrl-Z.
+    return [line.strip("\ufeff\x1a") for line in lines]
+
+
+def _decode_detected(path: Path, content: bytes) -> list[str]:
+    # No single call of charset-normalizer or chardet will do: both misread short Western headers.
     encoding = _unicode_encoding(content[:_PROBE_BYTES])
     if encoding == "utf-8" and b"\0" in content:
         raise InputError(f"{path} holds binary data, not text. Save the table as CSV.")
     try:
-        lines = _decode(content, encoding)
+        return _decode(content, encoding)
     except UnicodeError as error:
         if encoding != "utf-8":
             raise InputError(f"{path} is damaged {encoding} text. Save it again.") from error
-        encoding = _legacy_encoding(content)
-        message = f"{path} is not UTF-8 and was read as {encoding}. Check any accented names."
-        warnings.warn(message, LatentbnWarning, stacklevel=3)
-        lines = _decode(content, encoding, errors="replace")
-    # Files joined end to end have byte-order marks inside; DOS programs end a file with Ctrl-Z.
-    return [line.strip("\ufeff\x1a") for line in lines]
+    encoding = _legacy_encoding(content)
+    message = f"{path} is not UTF-8 and was read as {encoding}. If that is wrong, use --encoding."
+    warnings.warn(message, LatentbnWarning, stacklevel=4)
+    return _decode(content, encoding, errors="replace")
 
 
 def _read_bytes(path: Path) -> bytes:

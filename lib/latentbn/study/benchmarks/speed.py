@@ -13,7 +13,7 @@ from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.monitor import Monitor
 from latentbn.attacks.attack import Attacker, attack_report
-from latentbn.method.discrete import fit_network
+from latentbn.method.abstraction import fit_network
 from latentbn.method.eigen import principal_axes
 from latentbn.method.extraction import fit_extractor
 from latentbn.method.network import LayeredNetwork

@@ -9,7 +9,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.surprise import ClassGaussians, conformal_p_values, logit_margin
-from latentbn.method.discrete import fit_network
+from latentbn.method.abstraction import fit_network
 from latentbn.method.intervals import encode
 from latentbn.models.tap import Probe, Tap
 

@@ -5,11 +5,12 @@ import pandas as pd
 from scipy.stats import ks_2samp
 from sklearn.metrics import roc_auc_score
 
-from latentbn.analysis.perturbation import code_pairwise, code_sensitivity
 from latentbn.attacks.settings import ATTACKS
+from latentbn.method.algorithm_1_sensitivity import sensitivity
 from latentbn.method.distances import distances
 from latentbn.method.intervals import encode
 from latentbn.method.network import LayeredNetwork
+from latentbn.method.pairwise_comparison import pairwise
 from latentbn.progress import progress
 from latentbn.study.data.datasets import LAYERS, load_images
 from latentbn.study.data.profiles import get_profile
@@ -77,7 +78,7 @@ def weight_controls(profile: str) -> pd.DataFrame:
         for run, draw in enumerate(progress(sweep.draws, f"{dataset} weights")):
             for discretisation in DISCRETISATIONS:
                 cuts, network = sweep.network(run, "pca", discretisation)
-                table = code_sensitivity(network, encode(draw.arrays["pca"], cuts), 1, run)
+                table = sensitivity(network, encode(draw.arrays["pca"], cuts), 1, run)
                 keys = {"dataset": dataset, "run": run, **discretisation}
                 table = table.assign(decision=decision if run == 0 else np.nan)
                 tables.append(pd.DataFrame(keys | {"feature": table.index}).join(table))
@@ -96,7 +97,7 @@ def zero_controls(profile: str) -> pd.DataFrame:
     rows = []
     for source, (network, codes) in cases.items():
         layer = np.array([i for i, _ in network.nodes])
-        matrix, steps = code_pairwise(network, codes), layer[None, :] - layer[:, None]
+        matrix, steps = pairwise(network, codes), layer[None, :] - layer[:, None]
         rows.append(
             {"source": source, "next layer": matrix[steps == 1].mean()}
             | {

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.coverage import code_coverage
+from latentbn.method.coverage import coverage
 from latentbn.method.network import LayeredNetwork
 
 N_RANDOM_ORDERS = 10
@@ -18,7 +18,7 @@ def selection_curves(
     orders += [("random", rng.permutation(len(codes))) for _ in range(N_RANDOM_ORDERS)]
     sizes = np.unique([*np.geomspace(1, len(codes), 25).round().astype(int), len(selected)])
     return pd.DataFrame(
-        {"selection": name, "inputs": size} | code_coverage(network, codes[order[:size]]).to_dict()
+        {"selection": name, "inputs": size} | coverage(network, codes[order[:size]]).to_dict()
         for name, order in orders
         for size in sizes[sizes <= len(order)]
     )

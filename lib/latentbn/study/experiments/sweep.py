@@ -11,7 +11,7 @@ import pandas as pd
 from latentbn.attacks.settings import ATTACKS
 from latentbn.inputs.arrays import Inputs
 from latentbn.method import extraction as extract
-from latentbn.method.discrete import fit_network
+from latentbn.method.abstraction import fit_network
 from latentbn.method.distances import distances
 from latentbn.method.intervals import encode
 from latentbn.progress import progress

@@ -1,35 +1,40 @@
-"""How much of the abstraction a test set exercises (Berthier et al. 2021); test selection."""
+"""Test coverage (Berthier et al. 2021), which section 6 proposes to weight; and test selection.
+
+BFCov = mean over nodes of the share of intervals with P(interval) >= eps
+BFdCov = mean over nodes with parents of the share of cells with
+         P(interval | parents) >= eps  or  P(interval) < eps
+BFxCov = BFCov * BFdCov
+"""
 
 import heapq
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.perturbation import refitted
 from latentbn.errors import InputError, require_choice
-from latentbn.method.network import LayeredNetwork
-
-if TYPE_CHECKING:
-    from latentbn.analysis.abstraction import Abstraction
+from latentbn.method.network import LayeredNetwork, refitted
 
 EPS = 1e-8
 
 
-def _covered_intervals(network: LayeredNetwork, codes: np.ndarray, eps: float) -> list[np.ndarray]:
+def covered_intervals(
+    network: LayeredNetwork, codes: np.ndarray, eps: float = EPS
+) -> list[np.ndarray]:
+    """Per node, whether each interval has a frequency of at least `eps`."""
     columns = zip(np.transpose(codes), network.sizes, strict=True)
     return [np.bincount(column, minlength=size) / len(codes) >= eps for column, size in columns]
 
 
-def code_coverage(
+def coverage(
     network: LayeredNetwork, codes: np.ndarray, weights: Any = None, eps: float = EPS
 ) -> pd.Series:
-    """`coverage` for inputs that are already interval codes."""
+    """BFCov, BFdCov and BFxCov. `weights`, one per feature, make the means weighted."""
     tables = refitted(network, codes).tables_
     weights = np.ones(len(tables)) if weights is None else np.asarray(weights, dtype=float)
     if weights.shape != (len(tables),) or not (np.all(weights >= 0) and 0 < weights.sum() < np.inf):
         raise InputError(f"Expected {len(tables)} weights, one per feature: 0 or more, not all 0.")
-    covered = _covered_intervals(network, codes, eps)
+    covered = covered_intervals(network, codes, eps)
     cell_shares = []
     for table, reached in zip(tables, covered, strict=True):
         # Unseen parent combinations have no row here, so they count as zeros, not as uniform.
@@ -41,32 +46,11 @@ def code_coverage(
     return pd.Series({"bfcov": bfcov, "bfdcov": bfdcov, "bfxcov": bfcov * bfdcov})
 
 
-def coverage(bn: "Abstraction", x: Any, weights: Any = None, eps: float = EPS) -> pd.Series:
-    """BFCov, BFdCov and their product BFxCov, from the frequencies in `x`.
-
-    BFCov is the mean share of a node's intervals with a frequency of at least `eps`. BFdCov is
-    the mean, over nodes with parents, of the share of table cells that are at least `eps` or
-    whose interval is not covered. `weights`, one per feature, make both means weighted.
-    """
-    codes = bn.transform(x)
-    if isinstance(weights, pd.Series) and isinstance(weights.index, pd.MultiIndex):
-        weights = weights.reindex(bn.feature_index_)  # It may come sorted by importance.
-    return code_coverage(bn.network_, codes, weights, eps)
-
-
-def code_uncovered(bn: "Abstraction", codes: np.ndarray, eps: float = EPS) -> pd.DataFrame:
-    """`uncovered` for inputs that are already interval codes."""
-    rows = []
-    covered = _covered_intervals(bn.network_, codes, eps)
-    for feature, cuts, reached in zip(bn.feature_index_, bn.cuts_, covered, strict=True):
-        edges = [-np.inf, *cuts, np.inf]
-        rows += [(*feature, k, edges[k], edges[k + 1]) for k in np.flatnonzero(~reached)]
-    return pd.DataFrame(rows, columns=["layer", "component", "interval", "low", "high"])
-
-
-def uncovered(bn: "Abstraction", x: Any, eps: float = EPS) -> pd.DataFrame:
-    """A row for each interval that `x` does not reach, with its bounds."""
-    return code_uncovered(bn, bn.transform(x), eps)
+def reached_cells(network: LayeredNetwork, codes: np.ndarray) -> float:
+    """The share of cells that hold an input, averaged over the tables with parents, if any."""
+    tables = refitted(network, codes).tables_
+    tables = [table for table in tables if table.parents] or tables
+    return float(np.mean([np.mean(t.counts > 0) * len(t.seen) / t.n_combinations for t in tables]))
 
 
 def _greedy_cover(items: np.ndarray, worth: np.ndarray, taken: list[int]) -> list[int]:
@@ -87,8 +71,8 @@ def _greedy_cover(items: np.ndarray, worth: np.ndarray, taken: list[int]) -> lis
     return taken
 
 
-def select_codes(network: LayeredNetwork, codes: np.ndarray, keep: str = "bfxcov") -> np.ndarray:
-    """`select_tests` for inputs that are already interval codes."""
+def select_tests(network: LayeredNetwork, codes: np.ndarray, keep: str = "bfxcov") -> np.ndarray:
+    """Row numbers of a few of the `codes` with the coverage of all, most useful first."""
     require_choice("coverage to keep", keep, ("bfcov", "bfxcov"))
     tables, taken = list(enumerate(network.tables_)), list[int]()
     intervals = [([node], 1 / table.counts.shape[1]) for node, table in tables]
@@ -105,12 +89,3 @@ def select_codes(network: LayeredNetwork, codes: np.ndarray, keep: str = "bfxcov
             worth += [value] * len(distinct)
         taken = _greedy_cover(np.transpose(items), np.array(worth), taken)
     return np.array(taken)
-
-
-def select_tests(bn: "Abstraction", x: Any, keep: str = "bfxcov") -> np.ndarray:
-    """Row numbers of a small part of `x` with the coverage of all of it, most useful first.
-
-    `keep="bfcov"` keeps the intervals reached; `"bfxcov"` keeps the table cells too.
-    """
-    codes = bn.transform(x)
-    return select_codes(bn.network_, codes, keep)
