@@ -1,16 +1,21 @@
 """Bayesian-network abstractions of neural networks, and Bayesian SVM feature ranking.
 
-Each public name is imported on first use, so that TensorFlow loads only where it is needed.
+Each public name is imported on first use, so that a framework loads only where it is needed.
 """
 
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
+from latentbn import moved
+
 _EXPORTS = {
     "errors": ["InputError", "LatentbnWarning"],
     "inputs.files": ["load_inputs"],
     "models.keras.loading": ["load_model"],
+    "models.saved": ["Activations"],
+    "report.analysis": ["analyze"],
+    "report.checking": ["check"],
     "models.tap": ["activations", "logits"],
     "attacks.attack": ["attack", "attack_report"],
     "analysis.abstraction": ["Abstraction"],
@@ -34,6 +39,7 @@ _EXPORTS = {
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 __all__ = sorted(_MODULE_OF)
 __version__ = version("latentbn")
+moved.install()
 
 
 def __getattr__(name: str) -> Any:

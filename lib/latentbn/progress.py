@@ -18,7 +18,7 @@ T = TypeVar("T")
 TO_TERMINAL = "LATENTBN_PROGRESS_TO_TERMINAL"
 
 
-def progress(items: Iterable[T], label: str, total: int | None = None) -> Iterable[T]:
+def progress(items: Iterable[T] | None, label: str, total: int | None = None) -> Iterable[T]:
     """Show a bar once the work has taken two seconds, on a terminal or in a live notebook."""
     stream = sys.__stderr__ if os.environ.get(TO_TERMINAL) else sys.stderr
     watched = stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)

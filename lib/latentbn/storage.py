@@ -13,18 +13,20 @@ from latentbn.atomic import atomic_path
 from latentbn.errors import InputError
 from latentbn.inputs.numpy_files import open_arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "header.json"
 Arrays = dict[str, np.ndarray]
 
 
-def write_archive(path: str | Path, kind: str, header: dict[str, Any], arrays: Arrays) -> None:
-    """Write atomically. `header` must hold the model's `fingerprint`."""
+def write_archive(
+    path: str | Path, kind: str, header: dict[str, Any], arrays: Arrays, compressed: bool = True
+) -> None:
+    """Write atomically."""
     header = {"format": f"latentbn.{kind}", "version": FORMAT_VERSION, **header}
     text = json.dumps(header, indent=1, default=lambda value: np.asarray(value).tolist())
     with atomic_path(path) as partial:
         with partial.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
+            (np.savez_compressed if compressed else np.savez)(file, allow_pickle=False, **arrays)
         with zipfile.ZipFile(partial, "a") as archive:
             archive.writestr(HEADER, text)
 
@@ -41,17 +43,14 @@ def require_format(path: str | Path, header: dict[str, Any], kind: str) -> None:
 
 
 @contextmanager
-def read_archive(path: str | Path, kind: str, fingerprint: str) -> Iterator[tuple[Any, Arrays]]:
+def read_archive(
+    path: str | Path, kind: str, arrays: Arrays | None = None
+) -> Iterator[tuple[Any, Arrays]]:
     """Yield the header and arrays. An entry that the caller misses is reported as damage."""
-    arrays = open_arrays(Path(path))
+    arrays = arrays or open_arrays(Path(path))
     try:
         header = json.loads(bytes(arrays.pop(HEADER)))
         require_format(path, header, kind)
-        if header["fingerprint"] != fingerprint:
-            raise InputError(
-                f"{path} was fitted on another model (fingerprint {header['fingerprint'][:12]}, "
-                f"not {fingerprint[:12]}). Load it with that model, or fit again."
-            )
         yield header, arrays
     except (KeyError, TypeError, json.JSONDecodeError) as error:
         raise InputError(

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.tables import text as table_text
 from latentbn.inputs.csv_output import csv_text
 from latentbn.inputs.tables import feature_columns, read_table
+from latentbn.inputs.tables import text as table_text
 
 pytestmark = pytest.mark.filterwarnings("error")
 

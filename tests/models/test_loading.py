@@ -9,7 +9,7 @@ import pytest
 from scipy.special import softmax
 
 import latentbn as lb
-from latentbn.models.keras.tracing import fingerprint
+from latentbn.models.keras.fingerprint import digests as fingerprint
 from latentbn.study.data import datasets
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

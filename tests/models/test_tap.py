@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.models.keras.tracing import fingerprint, select_layers
+from latentbn.models.keras.fingerprint import digests as fingerprint
 from latentbn.study.data.datasets import LAYERS
 
 rng = np.random.default_rng(0)
@@ -37,12 +37,12 @@ def test_activations_equal_a_keras_submodel(cnn, digits, keras):
 
 
 def test_default_layers_are_the_papers(cnn):
-    assert tuple(info.name for info in select_layers(cnn, (28, 28, 1), None)) == LAYERS
+    assert tuple(lb.activations(cnn, np.zeros((1, 28, 28, 1)))) == LAYERS
 
 
 def test_default_layers_of_a_resnet_are_ends_of_stages(keras):
     model = keras.applications.ResNet50(weights=None, input_shape=(64, 64, 3), classes=3)
-    names = [info.name for info in select_layers(model, (64, 64, 3), None)]
+    names = list(lb.activations(model, np.zeros((1, 64, 64, 3))))
     assert len(names) == 3
     assert all(name.endswith("_out") for name in names)
     assert names[-1] == "conv5_block3_out"

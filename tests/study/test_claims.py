@@ -7,7 +7,7 @@ import pandas as pd
 
 from latentbn.method.distances import DISTANCES
 from latentbn.study.experiments import claims
-from latentbn.study.experiments.statements import check_statements
+from latentbn.study.experiments.claims import check_statements
 from latentbn.study.experiments.sweep import DISCRETISATIONS
 
 

@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.features import FeatureReader, fitting_rows, n_neurons
+from latentbn.analysis.features import FeatureReader, fitting_rows
 from latentbn.analysis.fitted import FittedToModel
 from latentbn.atomic import atomic_path
 from latentbn.errors import LatentbnWarning, require_choice, require_count
 from latentbn.method import extraction as extract
-from latentbn.method.abstraction import fit_network, network_for
+from latentbn.method.abstraction import fit_features, fit_network, network_for
 from latentbn.method.intervals import STRATEGIES, encode, interval_names
-from latentbn.models.keras.backend import keras
-from latentbn.models.keras.tracing import fingerprint, select_layers
-from latentbn.models.tap import Probe, Tap
+from latentbn.models.protocol import Probe
+from latentbn.models.tap import Tap
 from latentbn.storage import read_archive, write_archive
 
 MAX_FEATURES, MAX_INTERVALS = 64, 1_000
@@ -27,15 +26,17 @@ MAX_FEATURES, MAX_INTERVALS = 64, 1_000
 class Abstraction(FittedToModel):
     """Extract `n_features` per layer, cut each into `n_intervals`, and link layer to layer.
 
+    `model` is a Keras model, a PyTorch module, or None if `x` will be saved `Activations`.
     `layers=None` picks sensible ones. `extraction` is pca, ica or rbf_kpca, and `strategy`
     quantile, uniform or density. With `extended`, two of the intervals lie beyond the fitting
     inputs. `pooling="mean"` averages each channel over space first. `smoothing` is added to every
-    count. Fitting sets `layers_`, `extractors_`, `cuts_` and `network_`.
+    count. `head` is as for `logits`, and matters only to the measures of importance.
+    Fitting sets `layers_`, `extractors_`, `cuts_` and `network_`.
     """
 
     def __init__(
         self,
-        model: keras.Model,
+        model: Any,
         layers: Sequence[str] | None = None,
         extraction: str = "pca",
         n_features: int = 3,
@@ -45,6 +46,7 @@ class Abstraction(FittedToModel):
         pooling: str | None = None,
         random_state: int | None = 0,
         smoothing: float = 0.0,
+        head: str | None = None,
     ) -> None:
         self.model = model
         self.layers = layers
@@ -56,6 +58,7 @@ class Abstraction(FittedToModel):
         self.pooling = pooling
         self.random_state = random_state
         self.smoothing = smoothing
+        self.head = head
 
     def _check_settings(self) -> None:
         require_choice("extraction", self.extraction, extract.EXTRACTIONS)
@@ -71,30 +74,28 @@ class Abstraction(FittedToModel):
         sample that fits, and the intervals and tables still on all of `x`.
         """
         self._check_settings()
-        inputs = self._fitting_inputs(x, least=2)
-        layers = select_layers(self.model, inputs.shape, self.layers)
+        form, inputs, layers = self._begin_fit(x, self.layers, least=2)
+        probes = [Probe(layer, self.pooling) for layer in layers]
         rng = np.random.default_rng(self.random_state)
         kernel_width = 2 * extract.N_LANDMARKS * (self.extraction == "rbf_kpca")
-        sample = fitting_rows(layers, self.pooling, len(inputs), kernel_width, rng)
-        names = [layer.name for layer in layers]
-        tap = Tap(self.model, inputs.shape, [Probe(name, self.pooling) for name in names])
-        fitted = [
-            extract.fit_extractor(self.extraction, activations, self.n_features, name, rng)
-            for name, activations in zip(names, tap.read(inputs, sample), strict=True)
-        ]
-        extractors = [extractor for extractor, _ in fitted]
-        features = np.hstack([values for _, values in fitted])
+        sample = fitting_rows(probes, len(inputs), kernel_width, rng)
+        read = zip(
+            [p.layer.name for p in probes],
+            Tap(form, inputs.shape, probes).read(inputs, sample),
+            strict=True,
+        )
+        extractors, features = fit_features(read, self.extraction, self.n_features, rng)
+        del read  # the activations
+        reader = FeatureReader(form, inputs.shape, probes, extractors)
+        reader.remember(inputs, sample, features)
         if sample is not None:
-            pairs = list(zip(names, extractors, strict=True))
             rest = np.setdiff1d(np.arange(len(inputs)), sample, assume_unique=True)
-            reader = FeatureReader(self.model, inputs.shape, pairs, self.pooling)
             features = np.vstack([features, reader.read(inputs, rest)])
         self.cuts_, self.network_ = fit_network(
-            features, len(names), self.n_intervals, self.strategy, self.extended, self.smoothing
+            features, len(layers), self.n_intervals, self.strategy, self.extended, self.smoothing
         )
-        self.layers_, self.extractors_ = names, extractors
-        vars(self).pop("_reader", None)
-        self._remember(inputs)
+        self._end_fit(form, inputs, layers)
+        self.extractors_, self._reader = extractors, reader
         self._warn_of_single_intervals()
         return self
 
@@ -107,10 +108,14 @@ class Abstraction(FittedToModel):
                 stacklevel=3,
             )
 
+    @property
+    def probes_(self) -> list[Probe]:
+        """What each extractor takes from its layer."""
+        return [Probe(layer, self.pooling) for layer in self.layer_info_]
+
     @cached_property
     def _reader(self) -> FeatureReader:
-        pairs = list(zip(self.layers_, self.extractors_, strict=True))
-        return FeatureReader(self.model, self.input_shape_, pairs, self.pooling)
+        return FeatureReader(self.form_, self.input_shape_, self.probes_, self.extractors_)
 
     @property
     def feature_index_(self) -> pd.MultiIndex:
@@ -146,10 +151,12 @@ class Abstraction(FittedToModel):
 
     def summary(self) -> pd.DataFrame:
         """Per feature: the paper's label, its layer's width, variance explained and intervals."""
-        layers = select_layers(self.model, self.input_shape_, self.layers_)
+        self._require_fitted()
         columns = {
             "node": [str(node) for node in self.network_.nodes],
-            "neurons": [n_neurons(layers[i - 1], self.pooling) for i, _ in self.network_.nodes],
+            "neurons": [
+                self.layer_info_[i - 1].width(self.pooling) for i, _ in self.network_.nodes
+            ],
             "explained_variance": np.concatenate([e.variance_share for e in self.extractors_]),
             "intervals": self.network_.sizes,
             "parent_combinations_seen": [len(table.seen) for table in self.network_.tables_],
@@ -167,7 +174,7 @@ class Abstraction(FittedToModel):
         from pgmpy.readwrite import BIFWriter
 
         with atomic_path(path) as partial:
-            partial.write_text(str(BIFWriter(network)))
+            partial.write_text(str(BIFWriter(network)), encoding="utf-8")
 
     def save(self, path: str | Path) -> None:
         """Write one file of plain arrays and JSON. It has the model's fingerprint only."""
@@ -181,11 +188,11 @@ class Abstraction(FittedToModel):
         write_archive(path, "abstraction", header, arrays)
 
     @classmethod
-    def load(cls, path: str | Path, model: keras.Model) -> "Abstraction":
+    def load(cls, path: str | Path, model: Any) -> "Abstraction":
         """Read what `save` wrote. Any model but the one it was fitted on is refused."""
-        with read_archive(path, "abstraction", fingerprint(model)) as (header, arrays):
+        with read_archive(path, "abstraction") as (header, arrays):
             bn = cls(model, **header["settings"])
-            bn._restore(header)
+            bn._restore(header, path)
             n_layers = len(bn.layers_)
             nodes = [f"node{i}" for i in range(n_layers * bn.n_features)]
             bn.extractors_ = [extract.extractor_from(arrays, f"layer{i}_") for i in range(n_layers)]

@@ -10,13 +10,40 @@ from scipy.special import softmax
 from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.confidence import mean_interval
 from latentbn.errors import InputError, LatentbnWarning, require_count
+from latentbn.inputs.arrays import Inputs, spans
 from latentbn.method.extraction import LinearExtractor
-from latentbn.models.splice import Splice
-from latentbn.models.tap import logits
+from latentbn.models.forms import as_model
+from latentbn.models.heads import Head, require_decisions
+from latentbn.models.network import Network
+from latentbn.models.tap import Tap, batch_size
 from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 
 SVM_MAX_CLASSES = 10
+
+
+def _decisions(bn: Abstraction, inputs: Inputs) -> tuple[Head, np.ndarray]:
+    """The model's head and its logits. Anything but a classifier is refused."""
+    form = bn.form_ if isinstance(bn.form_, Network) else as_model(None, bn.head, inputs)
+    head = bn.head_ or form.head(inputs.shape)
+    (logits,) = Tap(form, inputs.shape, [head]).read(inputs)
+    require_decisions(head, logits, inputs)
+    return head, logits
+
+
+def why_not_resampled(bn: Abstraction) -> str | None:
+    """Why `decision_importance` does not apply to `bn`, if it does not."""
+    if not isinstance(bn.form_, Network):
+        return (
+            "Resampling a feature runs the rest of the network, which saved activations cannot do. "
+            "Pass the Keras model or PyTorch module, or use svm_relevance."
+        )
+    if not isinstance(bn.extractors_[0], LinearExtractor):
+        return (
+            "A kernel PCA feature has no direction in its layer, so it cannot be resampled "
+            "there. Use extraction='pca' or 'ica'."
+        )
+    return None
 
 
 class Resampler:
@@ -25,17 +52,14 @@ class Resampler:
     def __init__(self, bn: Abstraction, x: Any, random_state: int | None) -> None:
         self.inputs = bn.checked_inputs(x)
         require_count("The number of inputs", len(self.inputs), 2)
-        pairs = zip(bn.layers_, bn.extractors_, strict=True)
-        linear = {name: e for name, e in pairs if isinstance(e, LinearExtractor)}
-        if not linear:
-            raise InputError(
-                "A kernel PCA feature has no direction in its layer, so it cannot be resampled "
-                "there. Use extraction='pca' or 'ica'."
-            )
-        self.rng = np.random.default_rng(random_state)
-        self.splice = Splice(bn.model, bn.input_shape_, linear, bn.pooling)
-        self.donated = bn.features(self.inputs)
-        self.original = self.probabilities(np.zeros(self.donated.shape[1]))
+        if reason := why_not_resampled(bn):
+            raise InputError(reason)
+        self.rng, self.donated = np.random.default_rng(random_state), bn.features(self.inputs)
+        self.head, logits = _decisions(bn, self.inputs)
+        self.original = softmax(logits, axis=1)
+        network: Any = bn.form_
+        features = dict(zip(bn.probes_, bn.extractors_, strict=True))
+        self.editor = network.editor(bn.input_shape_, features, self.head)
         self.redraw()
 
     def redraw(self) -> None:
@@ -44,7 +68,12 @@ class Resampler:
 
     def probabilities(self, chosen: np.ndarray) -> np.ndarray:
         """Class probabilities with the marked features resampled: one mask, or one per input."""
-        return softmax(self.splice.logits(self.inputs, self.donated, chosen), axis=1)
+        chosen = np.broadcast_to(chosen, self.donated.shape).astype(np.float32)
+        scores = [
+            self.editor.call(self.inputs.take(span), self.donated[span], chosen[span])[0]
+            for span in spans(len(self.inputs), batch_size(self.editor))
+        ]
+        return softmax(self.head.logits(np.vstack(scores)), axis=1)
 
     def flipped(self, probabilities: np.ndarray) -> np.ndarray:
         """Whether each prediction differs from the original one."""
@@ -81,7 +110,7 @@ def svm_relevance(
     It uses at most `max_inputs` inputs, from the ten most predicted classes.
     """
     inputs = bn.checked_inputs(x).at_most(max_inputs, random_state)
-    features, predicted = bn.features(inputs), pd.Series(logits(bn.model, inputs).argmax(axis=1))
+    features, predicted = bn.features(inputs), pd.Series(_decisions(bn, inputs)[1].argmax(axis=1))
     common = predicted.value_counts().index[:SVM_MAX_CLASSES]
     relevance = pd.Series(0.0, bn.feature_index_, name="svm_relevance")
     if len(common) < 2 or not np.ptp(features, axis=0).any():

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.decision import decision_importance, svm_relevance
+from latentbn.analysis.decision import decision_importance, svm_relevance, why_not_resampled
 from latentbn.analysis.paper import sensitivity
 from latentbn.method.equation_1_weights import weights
 
@@ -18,12 +18,13 @@ def importance(
     """A row per feature and a column per measure; higher means more important.
 
     Rank by `svm_relevance`, the Bayesian SVM's. `decision` is the effect of resampling that feature
-    alone, and is left out for kernel PCA. `paper_weight` is Equation 1 on the correlation distance,
+    alone, and is left out for kernel PCA and saved activations.
+    `paper_weight` is Equation 1 on the correlation distance,
     and `explained_variance` is the share of its layer's variance. The paper runs Algorithm 1 on the
     fitting inputs: pass them as `x_fit` if `x` holds others.
     """
     inputs, columns = bn.checked_inputs(x), {}
-    if bn.extraction != "rbf_kpca":
+    if not why_not_resampled(bn):
         columns["decision"] = decision_importance(bn, inputs, random_state=random_state)["decision"]
     columns["svm_relevance"] = svm_relevance(bn, inputs, random_state=random_state)
     columns["paper_weight"] = weights(sensitivity(bn, inputs if x_fit is None else x_fit)["corr"])

@@ -1,5 +1,6 @@
 """Flag unusual inputs and batches, having seen clean data only. This method is ours."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,14 @@ import numpy as np
 import pandas as pd
 
 from latentbn.analysis import surprise as statistics
-from latentbn.analysis.features import fitting_rows, n_neurons
+from latentbn.analysis.features import fitting_rows
 from latentbn.analysis.fitted import FittedToModel
+from latentbn.analysis.repeats import require_apart, smallest_checksums
 from latentbn.analysis.surprise import ClassGaussians, halving_cuts, logit_margin, surprise
-from latentbn.errors import InputError
-from latentbn.models.keras.backend import keras
-from latentbn.models.keras.tracing import fingerprint, select_layers
-from latentbn.models.tap import Probe, Tap
+from latentbn.errors import InputError, LatentbnWarning
+from latentbn.models.heads import Head, require_decisions
+from latentbn.models.protocol import Layer, Probe
+from latentbn.models.tap import Tap
 from latentbn.storage import read_archive, write_archive
 
 MIN_FIT_INPUTS = 30
@@ -47,50 +49,63 @@ class Monitor(FittedToModel):
     node's beyond 8. It is no defence against an attacker who knows the monitor.
     """
 
+    head_: Head
+    fitting_checksums_ = np.empty(0, np.uint32)
+
     def __init__(
-        self, model: keras.Model, layers: Sequence[str] | None = None, random_state: int | None = 0
+        self,
+        model: Any,
+        layers: Sequence[str] | None = None,
+        random_state: int | None = 0,
+        head: str | None = None,
     ) -> None:
         self.model = model
         self.layers = layers
         self.random_state = random_state
+        self.head = head
+
+    @staticmethod
+    def probes(layers: Sequence[Layer]) -> list[Probe]:
+        """What a monitor reads from these layers, beside the logits."""
+        return [Probe(layer, "mean") for layer in layers]
 
     def fit(self, x: Any) -> "Monitor":
         """Learn what is usual from clean inputs, such as the training set."""
-        inputs = self._fitting_inputs(x, least=MIN_FIT_INPUTS)
-        layers = select_layers(self.model, inputs.shape, self.layers)
+        form, inputs, layers = self._begin_fit(x, self.layers, least=MIN_FIT_INPUTS)
+        head, probes = form.head(inputs.shape), self.probes(layers)
         for layer in layers:
-            if (channels := n_neurons(layer, "mean")) > MAX_CHANNELS:
+            if (channels := layer.width("mean")) > MAX_CHANNELS:
                 raise InputError(
                     f"Layer {layer.name!r} has {channels:,} channels, over the monitor's limit of "
                     f"{MAX_CHANNELS:,}. Choose a narrower layer, or one before it is flattened."
                 )
         rng = np.random.default_rng(self.random_state)
-        working_width = 6 * max(n_neurons(layer, "mean") for layer in layers)  # float64 copies
-        sample = fitting_rows(layers, "mean", len(inputs), working_width, rng)
-        probes = [Probe(layer.name, "mean") for layer in layers]
-        *means, logits = Tap(self.model, inputs.shape, probes, logits=True).read(inputs, sample)
-        # Distances look too small on the rows that fitted the Gaussians, so others set the cuts.
-        held, used = np.split(rng.permutation(len(logits)), [len(logits) // 3])
-        classes = logits[used].argmax(axis=1)
-        self.gaussians_ = [ClassGaussians.fit(m[used], classes, logits.shape[1]) for m in means]
+        working_width = 6 * max(layer.width("mean") for layer in layers)  # float64 copies
+        sample = fitting_rows(probes, len(inputs), working_width, rng)
+        fitting = inputs if sample is None else inputs.subset(sample)
+        *means, logits = Tap(form, inputs.shape, [*probes, head]).read(fitting)
+        require_decisions(head, logits, fitting)
+        self.gaussians_, _, held = statistics.fit_layer_gaussians(means, logits, rng)
         whitened = [m[held] @ g.whitening for m, g in zip(means, self.gaussians_, strict=True)]
         values = self._node_values([*whitened, logits[held]])
         self.cuts_ = np.array([halving_cuts(column) for column in values.T])
-        self.layers_, self.calibration_ = [layer.name for layer in layers], np.empty(0)
-        vars(self).pop("_tap", None)
-        self._remember(inputs)
+        self.head_, self.calibration_ = head, np.empty(0)
+        self.fitting_checksums_ = smallest_checksums(fitting.checksums())
+        self._end_fit(form, inputs, layers)
         return self
 
     def calibrate(self, x: Any) -> "Monitor":
         """Set the p-values' scale on clean inputs that neither the network nor `fit` has seen."""
-        self.calibration_ = np.sort(self.score(x))
+        inputs = self.checked_inputs(x)
+        require_apart(self.fitting_checksums_, inputs.checksums())
+        self.calibration_ = np.sort(self.score(inputs))
         return self
 
     @cached_property
     def _tap(self) -> Tap:
-        pairs = zip(self.layers_, self.gaussians_, strict=True)
-        probes = [Probe(name, "mean", gaussians.whitening) for name, gaussians in pairs]
-        return Tap(self.model, self.input_shape_, probes, logits=True)
+        pairs = zip(self.layer_info_, self.gaussians_, strict=True)
+        probes = [Probe(layer, "mean", gaussians.whitening) for layer, gaussians in pairs]
+        return Tap(self.form_, self.input_shape_, [*probes, self.head_])
 
     @property
     def node_index_(self) -> pd.MultiIndex:
@@ -167,6 +182,7 @@ class Monitor(FittedToModel):
         """Write one file of plain arrays and JSON, as `Abstraction.save` does."""
         header = self._header()
         arrays = {"cuts": self.cuts_, "calibration": self.calibration_}
+        arrays["fitting_checksums"] = self.fitting_checksums_
         for i, gaussians in enumerate(self.gaussians_):
             arrays |= {
                 f"layer{i}_whitening": gaussians.whitening,
@@ -174,12 +190,22 @@ class Monitor(FittedToModel):
             }
         write_archive(path, "monitor", header, arrays)
 
+    def _restore_version_1(self, fingerprint: str | None, path: Any) -> None:
+        super()._restore_version_1(fingerprint, path)
+        form: Any = self.form_
+        self.head_ = form.version_1_head(self.input_shape_)
+        ending = form.ending(self.input_shape_)
+        if ending.squashing and ending.scores.shape[1] == 1 and self.head_ == Head():
+            message = f"{path} takes the model's probability for a logit. Fit it again."
+            warnings.warn(message, LatentbnWarning, stacklevel=4)
+
     @classmethod
-    def load(cls, path: str | Path, model: keras.Model) -> "Monitor":
+    def load(cls, path: str | Path, model: Any) -> "Monitor":
         """Read what `save` wrote. Any model but the one it was fitted on is refused."""
-        with read_archive(path, "monitor", fingerprint(model)) as (header, arrays):
+        with read_archive(path, "monitor") as (header, arrays):
             monitor = cls(model, **header["settings"])
-            monitor._restore(header)
+            monitor._restore(header, path)
+            monitor.fitting_checksums_ = arrays.get("fitting_checksums", monitor.fitting_checksums_)
             monitor.cuts_, monitor.calibration_ = arrays["cuts"], arrays["calibration"]
             monitor.gaussians_ = [
                 ClassGaussians(arrays[f"layer{i}_whitening"], arrays[f"layer{i}_means"])

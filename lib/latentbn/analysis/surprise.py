@@ -1,6 +1,8 @@
 """The monitor's statistics: surprise on intervals that halve in mass, p-values, the batch test."""
 
+import math
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 from scipy import stats
@@ -8,6 +10,7 @@ from sklearn.covariance import ledoit_wolf
 
 MIN_TAIL_INPUTS = 10  # beyond the last cut that is taken from the data
 SLOPE_CUTS = 3
+MAX_EXACT_SPLITS = 20_000
 
 
 def halving_cuts(values: np.ndarray) -> np.ndarray:
@@ -43,7 +46,8 @@ def batch_p_value(scores: np.ndarray, calibration: np.ndarray) -> float:
 
     The statistic is Fisher's sum of -ln p, with each p a rank among both samples together. That
     makes it a permutation test, which stays valid although all inputs share one calibration set.
-    A gamma law with the exact mean and variance stands in for the permutations.
+    Where there are too many permutations to count, a gamma law with their exact mean and variance
+    stands in for them, down to the least p-value that they could give.
     """
     pooled = np.concatenate([scores, calibration])
     size, total = len(scores), len(pooled)
@@ -51,8 +55,14 @@ def batch_p_value(scores: np.ndarray, calibration: np.ndarray) -> float:
     mean, variance = size * evidence.mean(), size * evidence.var() * (total - size) / (total - 1)
     if np.ptp(evidence) == 0:
         return 1.0
-    p_value = stats.gamma.sf(evidence[:size].sum(), mean**2 / variance, scale=variance / mean)
-    return float(p_value)
+    fewer, observed = min(size, total - size), evidence[:size].sum()
+    splits = math.comb(total, min(fewer, 1_000))  # Beyond that, the floor underflows to 0 anyway.
+    if splits <= MAX_EXACT_SPLITS or fewer == 1:
+        sums = evidence[np.array(list(combinations(range(total), fewer)))].sum(axis=1)
+        return float(np.mean((sums if fewer == size else evidence.sum() - sums) >= observed - 1e-9))
+    return max(
+        float(stats.gamma.sf(observed, mean**2 / variance, scale=variance / mean)), 1 / splits
+    )
 
 
 def logit_margin(logits: np.ndarray) -> np.ndarray:
@@ -85,3 +95,15 @@ class ClassGaussians:
     def distances(self, whitened: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """The Mahalanobis distance of whitened rows to their classes."""
         return np.linalg.norm((whitened - self.means[classes]).astype(np.float64), axis=1)
+
+
+def fit_layer_gaussians(
+    layers: list[np.ndarray], logits: np.ndarray, rng: np.random.Generator
+) -> tuple[list[ClassGaussians], np.ndarray, np.ndarray]:
+    """Each layer's Gaussians, the rows that fitted them, and the third that was held out.
+
+    Distances look too small on the rows that fitted the Gaussians, so others must set their scale.
+    """
+    held, used = np.split(rng.permutation(len(logits)), [len(logits) // 3])
+    classes = logits[used].argmax(axis=1)
+    return [ClassGaussians.fit(rows[used], classes, logits.shape[1]) for rows in layers], used, held

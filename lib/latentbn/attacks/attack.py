@@ -11,10 +11,9 @@ from latentbn.attacks.batched import BatchedCarliniL2, BatchedCarliniLInf, Batch
 from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFlowV2Classifier
 from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
-from latentbn.inputs.arrays import as_labels
+from latentbn.inputs.labels import as_labels
+from latentbn.models.forms import as_model, keras_form
 from latentbn.models.keras.backend import keras, tf
-from latentbn.models.keras.heads import logits_function
-from latentbn.models.keras.tracing import model_inputs
 from latentbn.models.tap import Tap
 from latentbn.progress import progress
 
@@ -53,7 +52,7 @@ class Attacker:
         if not (np.isfinite(clip_values).all() and clip_values[0] < clip_values[1]):
             raise InputError(f"clip_values must be finite and rising, not {clip_values}.")
         fast, self.clip_values = implementation == "fast", clip_values
-        logits = logits_function(model, shape)
+        logits = keras_form(model).logits_function(shape)
 
         def scores(x: Any, training: bool = False) -> Any:
             return logits(x) if output == "logits" else tf.nn.softmax(logits(x))
@@ -111,6 +110,7 @@ def attack(
     *,
     implementation: str = "fast",
     output: str = "logits",
+    head: str | None = None,
     **settings: Any,
 ) -> np.ndarray:
     """Return attacked copies of `x`, in its shape.
@@ -120,7 +120,8 @@ def attack(
     `implementation="art"` runs stock ART throughout, and `"art_compiled"` its attacks on compiled
     gradients. With `output="softmax"` either is the paper's own set-up.
     """
-    inputs = model_inputs(model, x)
+    model = keras_form(model, head)
+    inputs = model.inputs(x)
     attacker = Attacker(name, model, inputs.shape, clip_values, implementation, output, **settings)
     labels = None if y is None else as_labels(y, len(inputs), attacker.classifier.nb_classes)
     size = attacker.batch_size
@@ -134,12 +135,13 @@ def attack(
     return moved.reshape(x.shape) if isinstance(x, np.ndarray) else moved
 
 
-def attack_report(model: keras.Model, x: Any, x_adv: Any) -> pd.Series:
+def attack_report(model: keras.Model, x: Any, x_adv: Any, *, head: str | None = None) -> pd.Series:
     """The shares of predictions changed and of inputs left unchanged, and the norms reached."""
-    clean, moved = model_inputs(model, x), model_inputs(model, x_adv)
-    if clean.rows.shape != moved.rows.shape:
-        raise InputError(f"x has shape {clean.rows.shape}, but x_adv has {moved.rows.shape}.")
-    tap = Tap(model, clean.shape, logits=True)
+    form = as_model(model, head)
+    clean, moved = form.inputs(x), form.inputs(x_adv)
+    if len(shapes := {(len(inputs), *inputs.shape): None for inputs in (clean, moved)}) > 1:
+        raise InputError("x has shape {}, but x_adv has {}.".format(*shapes))
+    tap = Tap(form, clean.shape, [form.head(clean.shape)])
     before, after = (tap.read(inputs)[0].argmax(axis=1) for inputs in (clean, moved))
     change = (moved.take(slice(None)) - clean.take(slice(None))).reshape(len(clean), -1)
     l2, linf = np.linalg.norm(change, axis=1), np.abs(change).max(axis=1)

@@ -10,6 +10,7 @@ from typing import Any
 from latentbn import __version__
 from latentbn.cli import analyze, check, rank, reproduce, train
 from latentbn.errors import InputError, LatentbnWarning
+from latentbn.process import claim_process
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 3, 130
 COMMANDS = {
@@ -21,6 +22,21 @@ COMMANDS = {
 }
 
 
+class _Command(argparse.ArgumentParser):
+    """Lets options stand between optional positionals, as in `analyze MODEL --out DIR DATA`."""
+
+    _intermixing = False
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if self._intermixing:  # Before Python 3.12.8, the intermixed parse calls this method.
+            return super().parse_known_args(args, namespace)
+        self._intermixing = True
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self._intermixing = False
+
+
 def build_parser() -> argparse.ArgumentParser:
     """The parser of all subcommands."""
     parser = argparse.ArgumentParser(
@@ -29,7 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 fine, 1 check found a shift, 2 bad input, 3 an internal error.",
     )
     parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
     for name, (module, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
@@ -41,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     args = build_parser().parse_args(argv)
     noted: set[str] = set()
+    claim_process()
 
     def note(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in noted:

@@ -1,23 +1,38 @@
 """The options that say how to read DATA, shared by `analyze` and `check`."""
 
 import argparse
-from fractions import Fraction
+import re
+from functools import reduce
+from operator import truediv
 from typing import Any
 
 DATA_HELP = ".npy, .npz (or FILE.npz:KEY), a CSV, or a folder of PNG or JPEG files"
 
 
-def _factor(text: str) -> float:
+def _numbers(text: str) -> float | list[float]:
     try:
-        return float(Fraction(text))
+        parts = (map(float, part.split("/")) for part in text.split(","))
+        numbers = [reduce(truediv, part) for part in parts]
     except (ValueError, ZeroDivisionError, OverflowError):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number such as 1/255") from None
+        message = f"{text!r} is not a number such as 1/255, or several with commas between"
+        raise argparse.ArgumentTypeError(message) from None
+    return numbers[0] if len(numbers) == 1 else numbers
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the inputs").add_argument
-    add("--scale", type=_factor, metavar="FACTOR", help="multiply them, for example by 1/255")
-    add("--resize", action="store_true", help="resize image files to the model's size")
+    add(
+        "--scale",
+        type=_numbers,
+        metavar="FACTOR",
+        help="multiply them: 1/255, or a,b,c per channel",
+    )
+    add("--offset", type=_numbers, metavar="NUMBER", help="then add this: -1, or a,b,c per channel")
+    # Or argparse would take -1,-2,-3 for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
+    add(
+        "--resize", action="store_true", default=None, help="resize image files to the model's size"
+    )
     add_table_arguments(parser)
 
 
@@ -37,5 +52,5 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments of `load_inputs`."""
-    names = ("scale", "resize", "ignore", "keep", "decimal", "header", "encoding")
+    names = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "encoding")
     return {name: getattr(args, name) for name in names}

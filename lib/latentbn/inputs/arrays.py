@@ -1,8 +1,8 @@
 """Bring inputs to the form a network takes, a batch at a time."""
 
-import sys
 import tempfile
 import warnings
+import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,56 +10,117 @@ from typing import Any
 import numpy as np
 
 from latentbn.errors import InputError, LatentbnWarning
+from latentbn.inputs.streams import as_array, batches_of
 from latentbn.progress import progress
 
 Shape = tuple[int | None, ...]
+PerChannel = float | Sequence[float] | None
 MAX_INPUTS = 50_000_000
 SCALE_SAMPLE_ROWS = 128
 SCALE_TOLERANCE = 10
+BLOCK_VALUES = 1 << 20
+
+
+def spans(n_rows: int, size: int) -> list[slice]:
+    """Consecutive slices of at most `size` rows."""
+    return [slice(start, start + size) for start in range(0, n_rows, size)]
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Rows in memory or in a mapped file, which become finite float32 only as they are read."""
+    """Rows in memory or in a mapped file, which become finite float32 only as they are read.
 
-    rows: np.ndarray
+    A subset shares `stored`, and all that is kept per stored row, and has an `index` into it.
+    """
+
+    stored: Any
     source: str = "the inputs"
-    scale: float | None = None
-    names: Sequence[str] | None = None  # of each row, such as its file
+    scale: PerChannel = None
+    names: Sequence[str] | None = None  # of each stored row, such as its file
     columns: Sequence[str] | None = None  # of a table with a header
+    offset: PerChannel = None
+    stored_labels: np.ndarray | None = None  # as they came with the inputs, perhaps as names
+    index: np.ndarray | None = None
+    recording: Any = None  # see models.recording
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.stored if self.index is None else self.index)
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The shape of one input."""
-        return self.rows.shape[1:]
+        return self.stored.shape[1:]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """All rows, as they are stored."""
+        return self.stored if self.index is None else self.stored[self.index]
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """A label per row, if the inputs came with any."""
+        return None if self.stored_labels is None else self.stored_labels[self.numbers(slice(None))]
+
+    def numbers(self, index: slice | np.ndarray) -> np.ndarray:
+        """Where some rows stand in `stored`."""
+        if self.index is not None:
+            return self.index[index]
+        if isinstance(index, slice):
+            return np.arange(*index.indices(len(self)))
+        return np.flatnonzero(index) if np.asarray(index).dtype == bool else np.asarray(index)
 
     def name(self, row: int) -> str:
         """What a user calls a row: its file, its line or its number."""
-        return f"row {row}" if self.names is None else self.names[row]
+        number = row if self.index is None else self.index[row]
+        return f"row {number}" if self.names is None else self.names[number]
+
+    def _per_channel(self, values: Any, what: str) -> np.ndarray:
+        values, shape = np.ravel(values).astype(float), self.shape
+        if len(values) in (1, *shape[-1:]):
+            return values
+        if shape[:1] == values.shape:
+            return values.reshape(-1, *[1] * (len(shape) - 1))
+        raise InputError(
+            f"The {what} has {len(values)} numbers, but each row of {self.source} has shape "
+            f"{shape}. Give one number, or one per channel."
+        )
+
+    def values(self, index: slice | np.ndarray) -> np.ndarray:
+        """Some rows, scaled but not checked."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            rows = self.stored[index if self.index is None else self.index[index]]
+            batch = np.asarray(rows, dtype=np.float32)
+            if self.scale is not None:  # Bit for bit x / 255 at scale 1/255.
+                batch = batch / (1 / self._per_channel(self.scale, "scale")).astype(np.float32)
+            if self.offset is not None:
+                batch = batch + self._per_channel(self.offset, "offset").astype(np.float32)
+        return batch
 
     def take(self, index: slice | np.ndarray) -> np.ndarray:
         """Read some rows, scaled and checked."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            batch = np.asarray(self.rows[index], dtype=np.float32)
-            if self.scale is not None:
-                batch = batch / np.float32(1 / self.scale)  # Bit for bit x / 255 at scale 1/255.
-        finite = np.isfinite(batch)
-        if not finite.all():
-            first = finite.reshape(len(batch), -1).all(axis=1).argmin()
+        batch = self.values(index)
+        if not np.isfinite(batch).all():
             raise InputError(
-                f"In {self.source}, {self.name(np.arange(len(self))[index][first])} "
-                "holds NaN, infinity or a value too large for float32. Remove or repair it."
+                f"In {self.source}, {self.name(np.arange(len(self))[index][_gaps(batch).argmax()])}"
+                " holds NaN, infinity or a value too large for float32. Remove or repair it."
             )
         return batch
 
+    def _blocks(self) -> Iterable[np.ndarray]:
+        return map(self.values, spans(len(self), 1 + BLOCK_VALUES // self.values(slice(1)).size))
+
+    def incomplete(self) -> np.ndarray:
+        """Whether each row has a value that is missing or not finite."""
+        return np.concatenate([_gaps(block) for block in self._blocks()])
+
+    def checksums(self) -> np.ndarray:
+        """A CRC-32 of each row's values."""
+        rows = (row for block in self._blocks() for row in block.reshape(len(block), -1))
+        return np.fromiter((zlib.crc32(row.tobytes()) for row in rows), np.uint32, len(self))
+
     def subset(self, index: np.ndarray) -> "Inputs":
-        """The rows in `index`, held in a temporary file so that memory stays bounded."""
-        blocks = np.array_split(index, max(1, len(index) * self.rows[0].nbytes >> 26))
-        names = [self.name(i) for i in index]
-        return replace(self, rows=spool((self.rows[b] for b in blocks), self.source), names=names)
+        """The rows in `index`. Nothing is copied."""
+        return replace(self, index=self.numbers(index))
 
     def at_most(self, count: int, random_state: int | None) -> "Inputs":
         """These inputs, or a random `count` of them, in order, if there are more."""
@@ -80,11 +141,15 @@ class Inputs:
 
     def looks_like_raw_pixels(self) -> bool:
         """Whether no scale was given for what seem to be images of whole numbers, as 0 to 255."""
-        sample = self.sample()
-        if self.scale is not None or sample.min() < 0 or sample.max() <= 1 or (sample % 1).any():
+        sample, scaled = self.sample(), self.scale is not None or self.offset is not None
+        if scaled or sample.min() < 0 or sample.max() <= 1 or (sample % 1).any():
             return False
         flattened_image = sample[0].size >= 64 and 250 <= sample.max() <= 255
-        return len(self.shape) >= 3 or self.rows.dtype in (np.uint8, np.uint16) or flattened_image
+        return len(self.shape) >= 3 or self.stored.dtype in (np.uint8, np.uint16) or flattened_image
+
+
+def _gaps(batch: np.ndarray) -> np.ndarray:
+    return ~np.isfinite(batch).reshape(len(batch), -1).all(axis=1)
 
 
 def spool(batches: Iterable[np.ndarray], source: str) -> np.ndarray:
@@ -116,19 +181,47 @@ def _fits(shape: Shape, expected: Shape) -> bool:
     )
 
 
-def _from_dataset(dataset: Any, expected: Shape | None) -> np.ndarray:
-    """Read a `tf.data.Dataset` once: it may shuffle, so a second pass could differ."""
-    if dataset.cardinality() == sys.modules["tensorflow"].data.INFINITE_CARDINALITY:
-        raise InputError("The dataset repeats for ever. Remove .repeat(), or add .take(n).")
-    if isinstance(dataset.element_spec, tuple):
-        dataset = dataset.map(lambda inputs, *labels: inputs)
-    if not hasattr(dataset.element_spec, "shape"):
-        raise InputError("The dataset must yield inputs, or (inputs, labels) pairs.")
-    element = tuple(dataset.element_spec.shape)
-    if expected is not None and element[:1] != (None,):
-        single = _fits(element, expected) or _fits((*element, 1), expected)
-        dataset = dataset.batch(256) if single else dataset
-    return spool(progress(dataset.as_numpy_iterator(), "reading the dataset"), "the dataset")
+def _from_dataset(x: Any, expected: Shape | None) -> Inputs | None:
+    def is_one_input(shape: Shape) -> bool:
+        return expected is not None and (_fits(shape, expected) or _fits((*shape, 1), expected))
+
+    if (batches := batches_of(x, is_one_input)) is None:
+        return None
+    labels: list[Any] = []
+
+    def inputs() -> Iterable[np.ndarray]:
+        for batch, own in progress(batches, "reading the dataset"):
+            # Only class numbers or one-hot rows: an autoencoder's targets would fill the memory.
+            labels.append(own if own is not None and own.ndim in (1, 2) else None)
+            yield batch
+
+    rows = spool(inputs(), "the dataset")
+    labelled = labels and all(own is not None for own in labels)
+    return Inputs(rows, "the dataset", stored_labels=np.concatenate(labels) if labelled else None)
+
+
+def _column_order(found: list[str], wanted: Sequence[str]) -> list[int] | None:
+    """Where the columns seen at fitting stand now, or None if only their position can tell."""
+    if set(wanted) <= set(found):
+        if any(found.count(name) > 1 for name in set(wanted)) and found != list(wanted):
+            raise InputError("The table has two columns of one name. Give each its own.")
+        return None if found == list(wanted) else [found.index(name) for name in wanted]
+    if set(wanted) & set(found):
+        missing = [name for name in wanted if name not in found]
+        raise InputError(
+            f"The table lacks the column {missing[0]!r}{' and others' * (len(missing) > 1)}, which "
+            "it had at fitting. Rename its columns, or pass x.to_numpy() to go by position."
+        )
+    message = "The table has none of the column names seen at fitting, so it is read by position."
+    warnings.warn(message, LatentbnWarning, stacklevel=4)
+    return None
+
+
+def _from_frame(frame: Any, wanted: Sequence[str] | None) -> Inputs:
+    names = [str(name) for name in frame.columns]
+    if wanted and (order := _column_order(names, wanted)):
+        frame = frame.iloc[:, order]
+    return Inputs(frame.to_numpy(float, na_value=np.nan), columns=list(wanted or names))
 
 
 def _shaped(rows: np.ndarray, expected: Shape, source: str) -> np.ndarray:
@@ -153,42 +246,38 @@ def _shaped(rows: np.ndarray, expected: Shape, source: str) -> np.ndarray:
     )
 
 
-def as_inputs(x: Any, expected: Shape | None = None) -> Inputs:
-    """Accept an array, a mapped array, a DataFrame, a `tf.data.Dataset` or `Inputs`."""
-    if isinstance(x, Inputs):
-        inputs = x
-    elif hasattr(x, "element_spec"):
-        inputs = Inputs(_from_dataset(x, expected), "the dataset")
-    else:
+def as_inputs(
+    x: Any, expected: Shape | None = None, columns: Sequence[str] | None = None
+) -> Inputs:
+    """Accept an array, a tensor, a DataFrame, a `tf.data.Dataset`, a `DataLoader` or `Inputs`.
+
+    A table with names is brought to the order of `columns`.
+    """
+    if hasattr(getattr(x, "stored", x), "logits"):
+        raise InputError("Saved activations stand in for the model too. Pass None as the model.")
+    inputs = x if isinstance(x, Inputs) else _from_dataset(x, expected)
+    if inputs is None:
         try:
-            is_table = hasattr(x, "columns")
-            inputs = Inputs(x.to_numpy(float, na_value=np.nan) if is_table else np.asarray(x))
-        except (ValueError, TypeError) as error:
+            inputs = _from_frame(x, columns) if hasattr(x, "columns") else Inputs(as_array(x))
+        except InputError:
+            raise
+        except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"The inputs are not numbers of one shape: {error}") from error
-    rows, source = inputs.rows, inputs.source
+    elif columns and inputs.columns and (order := _column_order(list(inputs.columns), columns)):
+        flat = inputs.values(slice(None)).reshape(len(inputs), -1)[:, order]
+        names = [inputs.name(row) for row in range(len(inputs))]
+        inputs = Inputs(flat, inputs.source, None, names, columns, stored_labels=inputs.labels)
+    rows, source = inputs.stored, inputs.source
     if rows.dtype.kind not in "biuf" or rows.ndim == 0:
         raise InputError(
             f"Expected an array of real numbers in {source}, not {rows.dtype} of shape "
             f"{rows.shape}. To read a file or folder, call latentbn.load_inputs."
         )
-    if rows.size == 0:
+    if rows.size == 0 or not len(inputs):
         raise InputError(f"There are no rows in {source} (shape {rows.shape}). Give at least one.")
     if len(rows) > MAX_INPUTS:
         raise InputError(f"{len(rows):,} rows are over the limit of {MAX_INPUTS:,}. Give a sample.")
-    return inputs if expected is None else replace(inputs, rows=_shaped(rows, expected, source))
-
-
-def as_labels(y: Any, n_inputs: int, n_classes: int) -> np.ndarray:
-    """Class numbers of shape (N,), from that shape, from (N, 1) or from one-hot rows."""
-    labels = np.asarray(y)
-    if labels.ndim == 2 and labels.shape[1] in (1, n_classes):
-        labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
-    if labels.shape != (n_inputs,) or not np.isin(labels, np.arange(n_classes)).all():
-        raise InputError(
-            f"Expected {n_inputs} labels from 0 to {n_classes - 1}, or one-hot rows; "
-            f"got an array of shape {np.shape(y)} and type {labels.dtype}."
-        )
-    return labels.astype(np.int64)
+    return inputs if expected is None else replace(inputs, stored=_shaped(rows, expected, source))
 
 
 def warn_if_rescaled(inputs: Inputs, fitted_magnitude: float) -> None:

@@ -2,39 +2,53 @@
 
 import math
 import warnings
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.arrays import Inputs, Shape, as_inputs
+from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
 from latentbn.inputs.images import IMAGE_SUFFIXES, read_images
-from latentbn.inputs.numpy_files import map_npy, read_npz
+from latentbn.inputs.labels import LABEL_NAMES
+from latentbn.inputs.numpy_files import map_npy, open_arrays, read_npz
 from latentbn.inputs.tables import feature_columns, find_column, read_table
 
-_LABEL_NAMES = {"y", "label", "labels", "target", "class", "outcome"}
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".tab"}
+_IMAGE_CHANNELS = (1, 3, 4)
+
+
+def _without_gaps(table: pd.DataFrame, kept: Sequence[str]) -> pd.DataFrame:
+    """The table with its numeric gaps filled, so that its columns can be judged."""
+    numeric = table.select_dtypes("number").replace([np.inf, -np.inf], np.nan).ffill().bfill()
+    return table.assign(**numeric.fillna(dict.fromkeys(kept, 0)))
 
 
 def _from_table(
+    table: pd.DataFrame,
     path: Path,
     shape: Shape | None,
     columns: Sequence[str] | None,
     ignore: Sequence[str],
     keep: Sequence[str],
-    **reading: Any,
+    keep_gaps: bool,
 ) -> Inputs:
-    table = read_table(path, **reading)
+    whole = table
     named = list(table.columns) != [str(number + 1) for number in range(table.shape[1])]
     if columns and named:  # Match by name, so that a new order of columns is no misread.
         names = [find_column(table, name) for name in columns]
         table, ignore, keep = table[names], (), names
-    features = feature_columns(table, exclude=ignore, keep=keep)
+    elif columns:  # Names from a table with a header mean nothing here.
+        ignore, keep = ([name for name in names if name in table] for names in (ignore, keep))
+    judged = _without_gaps(table, keep) if keep_gaps else table
+    features = table[feature_columns(judged, exclude=ignore, keep=keep).columns]
     if shape is not None and None not in shape:
         width = math.prod(size or 1 for size in shape)
-        labels = [n for n in features if str(n).lower() in _LABEL_NAMES and n not in keep]
+        labels = [n for n in features if str(n).lower() in LABEL_NAMES and n not in keep]
         if labels and features.shape[1] - len(labels) <= width:
             message = f"Column {labels[0]!r} looks like a label and is not used as a feature."
             warnings.warn(message, LatentbnWarning, stacklevel=3)
@@ -44,15 +58,60 @@ def _from_table(
                 f"{path} has {features.shape[1]} feature columns, but the model takes {width} "
                 f"values, in shape {shape}. Adjust the columns with --ignore or --keep."
             )
-    lines = [f"line {line}" for line in features.index]
-    return Inputs(features.to_numpy(float), names=lines, columns=list(features) if named else None)
+    labels = [name for name in whole if name.lower() in LABEL_NAMES and name not in features]
+    return Inputs(
+        features.to_numpy(float),
+        names=[f"line {line}" for line in features.index],
+        columns=list(features) if named else None,
+        stored_labels=whole[labels[0]].to_numpy() if len(labels) == 1 else None,
+    )
+
+
+def _from_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
+    """Image files have their channels last, and are turned for a model that takes them first."""
+    if (
+        shape
+        and len(shape) == 3
+        and shape[0] in _IMAGE_CHANNELS
+        and shape[2] not in _IMAGE_CHANNELS
+    ):
+        inputs = _from_images(path, (*shape[1:], shape[0]), resize)
+        return replace(inputs, stored=np.moveaxis(inputs.stored, -1, 1))
+    inputs = read_images(path, shape, resize)
+    folders = [name.rpartition("/")[0].partition("/")[0] for name in inputs.names or []]
+    return replace(inputs, stored_labels=np.array(folders) if all(folders) else None)
+
+
+def _from_npz(path: Path, key: str | None) -> Inputs:
+    """The labels of `x_test` are `y_test`, and those of unnamed inputs have a label's name."""
+    rows = read_npz(path, key)
+    with zipfile.ZipFile(path) as archive:
+        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    names = {"y" + key[1:]} if key and key[0] in "xX" else set() if key else LABEL_NAMES
+    labels = [name for name in keys if name.lower() in names]
+    try:
+        found = open_arrays(path, labels)[labels[0]] if len(labels) == 1 else None
+    except InputError:  # Labels are a bonus, and object arrays stay unopened.
+        found = None
+    fits = found is not None and found.shape[:1] == rows.shape[:1]
+    return Inputs(rows, stored_labels=found if fits else None)
+
+
+def require_scaling(scale: PerChannel, offset: PerChannel) -> None:
+    """Refuse a scale or an offset that is not one finite number, or several."""
+    for what, value, least in (("scale, above 0,", scale, 0), ("offset", offset, -math.inf)):
+        numbers = np.ravel(1 if value is None else value)
+        usable = numbers.dtype.kind in "iuf" and numbers.size and np.isfinite(numbers).all()
+        if not usable or numbers.min() <= least:
+            raise InputError(f"The {what} must be a number or one per channel, not {value!r}.")
 
 
 def load_inputs(
     path: str | Path,
     shape: Shape | None = None,
     *,
-    scale: float | None = None,
+    scale: PerChannel = None,
+    offset: PerChannel = None,
     resize: bool = False,
     columns: Sequence[str] | None = None,
     ignore: Sequence[str] = (),
@@ -60,16 +119,19 @@ def load_inputs(
     decimal: str | None = None,
     header: bool | None = None,
     encoding: str | None = None,
+    keep_gaps: bool = False,
 ) -> Inputs:
     """Open `.npy` (mapped, not read), `.npz` or `FILE.npz:KEY`, a CSV, or a folder of images.
 
-    `shape` is that of one model input, and values are multiplied by `scale` as they are read.
+    `shape` is that of one model input, and values become `value * scale + offset` as they are
+    read, each with one number or one per channel.
     `resize` brings images to `shape`. For a table, `columns` picks and orders the features by
     name, `ignore` leaves some out and `keep` rescues one that looks like an ID or a label.
+    With `keep_gaps` a table's empty cells become NaN, which `incomplete()` finds.
     The result can stand wherever latentbn takes `x`.
     """
-    if scale is not None and not (isinstance(scale, Real) and 0 < scale < math.inf):
-        raise InputError(f"The scale must be a positive number, not {scale!r}.")
+    scale = float(scale) if isinstance(scale, Real) else scale
+    require_scaling(scale, offset)
     source, key = str(path), None
     if ".npz:" in source.lower() and not Path(path).exists():
         path, key = source.rsplit(":", 1)
@@ -78,18 +140,17 @@ def load_inputs(
         raise InputError(f"There is no file or folder {path}.")
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in IMAGE_SUFFIXES:
-        inputs = read_images(path, shape, resize)
+        inputs = _from_images(path, shape, resize)
     elif suffix == ".npy":
         inputs = Inputs(map_npy(path))
     elif suffix == ".npz":
-        inputs = Inputs(read_npz(path, key))
+        inputs = _from_npz(path, key)
     elif suffix in _TABLE_SUFFIXES:
-        inputs = _from_table(
-            path, shape, columns, ignore, keep, decimal=decimal, header=header, encoding=encoding
-        )
+        table = read_table(path, decimal=decimal, header=header, encoding=encoding)
+        inputs = _from_table(table, path, shape, columns, ignore, keep, keep_gaps)
     else:
         raise InputError(
             f"{path} is not .npy, .npz, .csv or a folder of images; convert it to one of these. "
             "Pickles are never opened, since they can run code."
         )
-    return as_inputs(replace(inputs, source=source, scale=scale), shape)
+    return as_inputs(replace(inputs, source=source, scale=scale, offset=offset), shape)

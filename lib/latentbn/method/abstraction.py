@@ -6,7 +6,7 @@
 Fitting has two steps, so that many discretisations can share one extraction.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,15 +28,14 @@ class Discretised(NamedTuple):
 
 
 def fit_features(
-    activations: Mapping[str, np.ndarray],
+    activations: Iterable[tuple[str, np.ndarray]],
     extraction: str,
     n_features: int,
     rng: np.random.Generator,
 ) -> tuple[list[Extractor], np.ndarray]:
-    """An extractor per layer, and all features side by side. It overwrites the activations."""
+    """The extractors of (layer, rows) pairs, and their features. It overwrites the rows."""
     fitted = [
-        fit_extractor(extraction, rows, n_features, layer, rng)
-        for layer, rows in activations.items()
+        fit_extractor(extraction, rows, n_features, layer, rng) for layer, rows in activations
     ]
     return [extractor for extractor, _ in fitted], np.hstack([values for _, values in fitted])
 

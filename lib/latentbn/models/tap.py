@@ -1,144 +1,153 @@
-"""Read activations and logits from a model, in compiled batches."""
+"""Read a model of any form in batches, naming any input that it cannot take."""
 
-import mmap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from latentbn.errors import InputError
-from latentbn.inputs.arrays import Inputs
-from latentbn.models.keras.backend import keras, tf
-from latentbn.models.keras.heads import logits_function
-from latentbn.models.keras.tracing import (
-    LayerInfo,
-    compiled,
-    describe_layers,
-    forward,
-    hooked,
-    model_inputs,
-    select_layers,
-)
+from latentbn.errors import InputError, require_choice
+from latentbn.inputs.arrays import Inputs, spans
+from latentbn.models.forms import as_model
+from latentbn.models.heads import Head
+from latentbn.models.layers import select_layers
+from latentbn.models.network import first_line
+from latentbn.models.protocol import Model, Probe, Reader
+from latentbn.models.recording import new_rows
 from latentbn.progress import progress
 
 MAX_BATCH = 1_024
-BATCH_NEURONS = 1 << 24  # in the widest layer; larger batches cost memory and gain little
+BATCH_VALUES = 1 << 24  # in the widest tensor; larger batches cost memory and gain little
+Rows = slice | np.ndarray
 
 
-@dataclass(frozen=True)
-class Probe:
-    """What to read from a layer: its neurons, flattened or pooled, times `matrix` if given."""
-
-    layer: str
-    pooling: str | None = None
-    matrix: np.ndarray | None = None
-
-
-def as_rows(output: Any, pooling: str | None, layer: keras.Layer) -> Any:
-    """One row per input: all neurons, or with `pooling="mean"` each channel's mean."""
-    output = tf.cast(output, tf.float32)
-    if pooling == "mean" and len(output.shape) > 2:
-        channel = channel_axis(layer) % len(output.shape)
-        return tf.reduce_mean(output, [a for a in range(1, len(output.shape)) if a != channel])
-    return tf.reshape(output, (tf.shape(output)[0], -1))
-
-
-def channel_axis(layer: keras.Layer) -> int:
-    """The axis of a layer's output that counts channels."""
-    return 1 if getattr(layer, "data_format", None) == "channels_first" else -1
-
-
-def batch_size_for(layers: Iterable[LayerInfo]) -> int:
-    """Inputs per batch: fewer for networks with wide layers."""
-    widest = max(int(np.prod(info.shape)) for info in layers)
-    return int(np.clip(BATCH_NEURONS // widest, 4, MAX_BATCH))
+def batch_size(reader: Reader) -> int:
+    """Inputs per batch: fewer for networks with wide layers or long attention."""
+    return int(np.clip(BATCH_VALUES // reader.widest, 4, MAX_BATCH))
 
 
 class Tap:
-    """One forward pass that returns an array per probe, and then the logits if asked."""
+    """One pass that gives an array per probe: a layer's rows, or for a `Head` the logits."""
 
     def __init__(
-        self,
-        model: keras.Model,
-        shape: tuple[int, ...],
-        probes: Sequence[Probe] = (),
-        logits: bool = False,
+        self, model: Model, shape: tuple[int, ...], probes: Sequence[Probe | Head]
     ) -> None:
-        layers = {info.name: info for info in describe_layers(model, shape)}
-        self.batch_size = batch_size_for(layers.values())
-        self.names = [f"layer {probe.layer!r}" for probe in probes] + ["the output"] * logits
-        head: Callable[..., Any] | None = logits_function(model, shape) if logits else None
+        self.model, self.shape, self.probes = model, shape, tuple(probes)
+        self._readers: dict[tuple[Probe | Head, ...], Reader] = {}
 
-        def read(x: Any) -> list[Any]:
-            outputs: dict[str, Any] = {}
-            with hooked(model, outputs.setdefault):
-                last = head(x) if head else forward(model, x)
-            results = []
-            for probe in probes:
-                rows = as_rows(outputs[probe.layer], probe.pooling, layers[probe.layer].layer)
-                results.append(rows if probe.matrix is None else rows @ probe.matrix)
-            return results + [last] * logits
+    def _reader(self, inputs: Inputs) -> Reader:
+        extra = inputs.recording.probes if inputs.recording else ()
+        if extra not in self._readers:
+            self._readers[extra] = self.model.reader(self.shape, self.probes + extra)
+        return self._readers[extra]
 
-        self._read = compiled(read, shape)
+    def _is_recorded(self, inputs: Inputs, index: Rows) -> bool:
+        recording = inputs.recording
+        return bool(recording) and all(
+            probe in recording.probes and recording.has(probe, inputs.numbers(index))
+            for probe in self.probes
+        )
 
-    def _readings(self, inputs: Inputs, rows: slice | np.ndarray) -> list[np.ndarray]:
-        readings = [np.asarray(memoryview(t)) for t in self._read(tf.constant(inputs.take(rows)))]
-        for name, reading in zip(self.names, readings, strict=True):
-            if not np.isfinite(reading).all():
-                raise InputError(
-                    f"The model gives NaN or infinity at {name} for {inputs.source}. "
-                    "Check its weights and the inputs' scale."
-                )
-        return readings
+    def _recalled(self, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
+        found = [inputs.recording.get(probe, inputs.numbers(rows)) for probe in self.probes]
+        matrices = [getattr(probe, "matrix", None) for probe in self.probes]
+        return [a if m is None else a @ m for a, m in zip(found, matrices, strict=True)]
+
+    def _computed(self, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
+        extra = inputs.recording.probes if inputs.recording else ()
+        readings = _run(self._reader(inputs), inputs, rows)
+        for number, probe in enumerate(self.probes + extra):
+            _require_finite(readings[number], probe, inputs, rows)
+            if isinstance(probe, Head):
+                readings[number] = probe.logits(readings[number])
+        for probe, reading in zip(extra, readings[len(self.probes) :], strict=True):
+            inputs.recording.put(probe, inputs.numbers(rows), reading)
+        return readings[: len(self.probes)]
+
+    def _plan(self, inputs: Inputs, index: np.ndarray | None) -> tuple[Any, int]:
+        """The function from a span of `index` to its readings, and the batch size."""
+        known = self._is_recorded(inputs, slice(None) if index is None else index)
+        source = self._recalled if known else self._computed
+        size = MAX_BATCH if known else batch_size(self._reader(inputs))
+        return lambda span: source(inputs, span if index is None else index[span]), size
 
     def batches(
         self, inputs: Inputs, index: np.ndarray | None = None
     ) -> Iterator[list[np.ndarray]]:
         """Yield the readings batch by batch, for all inputs or for those in `index`."""
-        spans = _spans(len(inputs if index is None else index), self.batch_size)
-        for span in progress(spans, "forward pass"):
-            yield self._readings(inputs, span if index is None else index[span])
+        readings, size = self._plan(inputs, index)
+        for span in progress(spans(len(inputs if index is None else index), size), "forward pass"):
+            yield readings(span)
 
     def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
         """All readings at once, filled in place so that they are in memory only once."""
-        n_rows = len(inputs if index is None else index)
-        results = [_storage(n_rows, r.shape[1]) for r in self._readings(inputs, slice(2))]
+        (readings, size), n_rows = (
+            self._plan(inputs, index),
+            len(inputs if index is None else index),
+        )
+        results, lock = list[np.ndarray](), threading.Lock()
 
         def fill(span: slice) -> None:
-            readings = self._readings(inputs, span if index is None else index[span])
-            for result, reading in zip(results, readings, strict=True):
-                result[span] = reading
+            found = readings(span)
+            with lock:
+                results[:] = results or [new_rows(n_rows, rows.shape[1]) for rows in found]
+            for result, rows in zip(results, found, strict=True):
+                result[span] = rows
 
         # Writing to new memory is slow, so one half-batch is stored while another is computed.
-        spans = _spans(n_rows, self.batch_size // 2)
+        halves = spans(n_rows, size // 2)
         with ThreadPoolExecutor(2) as pool:
-            list(progress(pool.map(fill, spans), "forward pass", len(spans)))
+            list(progress(pool.map(fill, halves), "forward pass", len(halves)))
         return results
 
 
-def _storage(n_rows: int, width: int) -> np.ndarray:
-    """A new float32 array. NumPy would ask for huge pages, which virtual machines fill slowly."""
-    memory = mmap.mmap(-1, 4 * n_rows * width, access=mmap.ACCESS_COPY)
-    return np.frombuffer(memory, np.float32).reshape(n_rows, width)
+def _run(reader: Reader, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
+    """Read a batch. If the model rejects it, halve it down to a row that is to blame."""
+    batch = inputs.take(rows)
+    try:
+        return reader.call(batch)
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # A model's own code can raise anything.
+        numbers = np.arange(len(inputs))[rows]
+        if len(numbers) == 1:
+            raise InputError(
+                f"The model rejects {inputs.name(numbers[0])} of {inputs.source}: "
+                f"{first_line(error)}. Remove or repair it."
+            ) from error
+        for half in np.array_split(numbers, 2):
+            _run(reader, inputs, half)
+        raise
 
 
-def _spans(n_rows: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
+def _require_finite(reading: np.ndarray, probe: Probe | Head, inputs: Inputs, rows: Rows) -> None:
+    if not np.isfinite(reading).all():
+        row = np.arange(len(inputs))[rows][np.isfinite(reading).all(axis=1).argmin()]
+        place = "the output" if isinstance(probe, Head) else f"layer {probe.layer.name!r}"
+        raise InputError(
+            f"The model gives NaN or infinity at {place} for {inputs.name(row)} of "
+            f"{inputs.source}. Check its weights and the inputs' scale."
+        )
 
 
-def logits(model: keras.Model, x: Any) -> np.ndarray:
-    """The (inputs, classes) logits of `model`, whatever head it has."""
-    inputs = model_inputs(model, x)
-    return Tap(model, inputs.shape, logits=True).read(inputs)[0]
+def logits(model: Any, x: Any, *, head: str | None = None) -> np.ndarray:
+    """The (inputs, classes) logits of a classifier, whatever it ends in.
+
+    `head` says what the model returns where that is unclear: "logits", "softmax" or "sigmoid".
+    """
+    form = as_model(model, head, x)
+    inputs = form.inputs(x)
+    return Tap(form, inputs.shape, [form.head(inputs.shape)]).read(inputs)[0]
 
 
 def activations(
-    model: keras.Model, x: Any, layers: Sequence[str] | None = None, pooling: str | None = None
+    model: Any, x: Any, layers: Sequence[str] | None = None, pooling: str | None = None
 ) -> dict[str, np.ndarray]:
     """The (inputs, neurons) activations of each layer, in inference mode and network order."""
-    inputs = model_inputs(model, x)
-    names = [info.name for info in select_layers(model, inputs.shape, layers)]
-    tap = Tap(model, inputs.shape, [Probe(name, pooling) for name in names])
-    return dict(zip(names, tap.read(inputs), strict=True))
+    require_choice("pooling", pooling, (None, "mean"))
+    form = as_model(model, x=x)
+    inputs = form.inputs(x)
+    chosen = select_layers(form, inputs.shape, layers)
+    found = Tap(form, inputs.shape, [Probe(layer, pooling) for layer in chosen]).read(inputs)
+    return {layer.name: rows for layer, rows in zip(chosen, found, strict=True)}

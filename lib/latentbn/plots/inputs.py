@@ -16,6 +16,12 @@ def _is_image(one: np.ndarray) -> bool:
     return coloured_or_grey and min(one.shape[:2]) >= MIN_IMAGE_SIDE
 
 
+def channels_last(batch: np.ndarray) -> np.ndarray:
+    """A batch of images as matplotlib takes them; any other batch as it is."""
+    first = batch.ndim == 4 and batch.shape[1] in (1, 3, 4) and batch.shape[3] not in (1, 3, 4)
+    return np.moveaxis(batch, 1, -1) if first else batch
+
+
 def draw_input(ax: Axes, one: np.ndarray, limits: tuple[float, float] = (0, 1)) -> None:
     """Draw one input, whose values lie within `limits`."""
     low, high = limits[0], max(limits[1], limits[0] + 1e-12)

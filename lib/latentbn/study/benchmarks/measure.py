@@ -4,15 +4,16 @@ import os
 import platform
 import threading
 import time
-from collections.abc import Callable
+import tracemalloc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import psutil
-
-from latentbn.models.keras.backend import tf
 
 PACKAGES = (
     "tensorflow",
@@ -24,11 +25,36 @@ PACKAGES = (
 )
 
 
+@dataclass
+class Cost:
+    """What a block of code took. Memory is the peak of its own allocations, if they were traced."""
+
+    seconds: float = float("nan")
+    cpu_seconds: float = float("nan")
+    peak_megabytes: float = float("nan")
+
+
+@contextmanager
+def measured(memory: bool = False) -> Iterator[Cost]:
+    """Fill in a `Cost` when the block ends."""
+    if memory:
+        tracemalloc.start()
+    cost, started, cpu_started = Cost(), time.perf_counter(), time.process_time()
+    try:
+        yield cost
+    finally:
+        cost.seconds = time.perf_counter() - started
+        cost.cpu_seconds = time.process_time() - cpu_started
+        if memory:
+            cost.peak_megabytes = tracemalloc.get_traced_memory()[1] / 1e6
+            tracemalloc.stop()
+
+
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     """Wall-clock seconds, and the result."""
-    started = time.perf_counter()
-    result = work()
-    return time.perf_counter() - started, result
+    with measured() as cost:
+        result = work()
+    return cost.seconds, result
 
 
 def best_times(works: dict[Any, Callable[[], Any]], rounds: int = 3) -> dict[Any, float]:
@@ -74,8 +100,10 @@ def at_least(
 
 def hardware() -> pd.DataFrame:
     """The machine and the versions that a run was measured on."""
+    from latentbn.models.keras.backend import tf
+
     info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
+    lines = info.read_text(encoding="utf-8").splitlines() if info.exists() else []
     names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
     facts = {
         "processor": names[0] if names else platform.processor(),

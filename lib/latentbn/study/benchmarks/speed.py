@@ -20,8 +20,7 @@ from latentbn.method.network import LayeredNetwork
 from latentbn.models.keras.backend import tf
 from latentbn.models.keras.tracing import compiled
 from latentbn.models.tap import Tap
-from latentbn.study.benchmarks.cost import measured
-from latentbn.study.benchmarks.measure import at_least, at_most, best_times, timed
+from latentbn.study.benchmarks.measure import at_least, at_most, best_times, measured, timed
 from latentbn.study.data.datasets import LAYERS, load_images, load_network
 from latentbn.svm import GaussianKernel, negative_log_evidence
 

@@ -1,19 +1,18 @@
 """Fetch public files into the data folder, checked against their checksums."""
 
-import hashlib
-import http.client
-import urllib.request
+import logging
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
-from latentbn.atomic import atomic_path
+import pooch
+
 from latentbn.errors import InputError
 from latentbn.progress import progress
 from latentbn.study.data import paths
 
-BLOCK_BYTES = 1 << 20
 TIMEOUT_SECONDS = 30
+pooch.get_logger().setLevel(logging.WARNING)  # It would print paths into the notebooks.
 
 
 @dataclass(frozen=True)
@@ -33,25 +32,18 @@ def fetch(source: Source, recheck: bool = False) -> Path:
     target = paths.data_dir() / source.name
     remedy = f"Download {source.url} yourself and save it as {target}."
     if target.exists():
-        if recheck and hashlib.sha256(target.read_bytes()).hexdigest() != source.sha256:
+        if recheck and pooch.file_hash(str(target)) != source.sha256:
             raise InputError(f"{target} has the wrong checksum. {remedy}")
         return target
-    digest = hashlib.sha256()
+    bar: Any = progress(None, source.name, total=1)
+    bar.unit, bar.unit_scale = "B", True
+    downloader = pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)
     try:
-        with (
-            urllib.request.urlopen(source.url, timeout=TIMEOUT_SECONDS) as response,
-            atomic_path(target) as partial_file,
-            partial_file.open("wb") as out,
-        ):
-            blocks = iter(partial(response.read, BLOCK_BYTES), b"")
-            for block in progress(blocks, f"{source.name} (MB)"):
-                digest.update(block)
-                out.write(block)
-            if digest.hexdigest() != source.sha256:
-                raise InputError(
-                    f"The download of {source.name} was cut short or has the wrong checksum, "
-                    f"and was not kept. {remedy}"
-                )
-    except (OSError, http.client.HTTPException) as error:
+        pooch.retrieve(source.url, source.sha256, source.name, target.parent, downloader=downloader)
+    except ValueError as error:
+        raise InputError(
+            f"The download of {source.name} has the wrong checksum, and was not kept. {remedy}"
+        ) from error
+    except OSError as error:
         raise InputError(f"Could not download {source.name} ({error}). {remedy}") from error
     return target

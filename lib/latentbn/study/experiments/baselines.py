@@ -8,10 +8,11 @@ from scipy import special, stats
 from sklearn.neighbors import NearestNeighbors
 
 from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.surprise import ClassGaussians, conformal_p_values, logit_margin
+from latentbn.analysis.surprise import conformal_p_values, fit_layer_gaussians, logit_margin
 from latentbn.method.abstraction import fit_network
 from latentbn.method.intervals import encode
-from latentbn.models.tap import Probe, Tap
+from latentbn.models.protocol import Probe
+from latentbn.models.tap import Tap
 
 N_NEIGHBOURS, MAX_REFERENCES = 5, 10_000
 
@@ -27,12 +28,10 @@ class Baselines:
 
     def __init__(self, bn: Abstraction, x: np.ndarray) -> None:
         self.bn = bn
-        probes = [Probe(layer, "mean") for layer in bn.layers_]
-        self.tap = Tap(bn.model, bn.input_shape_, probes, logits=True)
+        probes = [Probe(layer, "mean") for layer in bn.layer_info_]
+        self.tap = Tap(bn.form_, bn.input_shape_, [*probes, bn.form_.head(bn.input_shape_)])
         *means, logits = self.tap.read(bn.checked_inputs(x))
-        held, used = np.split(np.random.default_rng(0).permutation(len(x)), [len(x) // 3])
-        classes = logits[used].argmax(axis=1)
-        self.gaussians = [ClassGaussians.fit(m[used], classes, logits.shape[1]) for m in means]
+        self.gaussians, used, held = fit_layer_gaussians(means, logits, np.random.default_rng(0))
         self.neighbours = [
             NearestNeighbors(n_neighbors=N_NEIGHBOURS).fit(m[used[:MAX_REFERENCES]] @ g.whitening)
             for m, g in zip(means, self.gaussians, strict=True)

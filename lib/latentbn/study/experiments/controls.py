@@ -5,6 +5,8 @@ import pandas as pd
 from scipy.stats import ks_2samp
 from sklearn.metrics import roc_auc_score
 
+from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.decision import decision_importance
 from latentbn.attacks.settings import ATTACKS
 from latentbn.method.algorithm_1_sensitivity import sensitivity
 from latentbn.method.distances import distances
@@ -65,9 +67,6 @@ def shift_controls(profile: str) -> pd.DataFrame:
 
 def weight_controls(profile: str) -> pd.DataFrame:
     """Algorithm 1 as printed, for every run and discretisation, beside decision importance."""
-    from latentbn.analysis.abstraction import Abstraction
-    from latentbn.analysis.decision import decision_importance
-
     tables = []
     for dataset in get_profile(profile).datasets:
         sweep = Sweep(dataset, profile)

@@ -11,7 +11,7 @@ from sklearn.feature_selection import mutual_info_classif
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from latentbn.progress import progress
-from latentbn.study.benchmarks.cost import measured
+from latentbn.study.benchmarks.measure import measured
 from latentbn.study.data.tabular import Table
 from latentbn.svm.selector import default_learner
 

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentbn.analysis.features import FeatureReader
 from latentbn.attacks.settings import ATTACKS
 from latentbn.inputs.arrays import Inputs
 from latentbn.method import extraction as extract
-from latentbn.method.abstraction import fit_network
+from latentbn.method.abstraction import Discretised, fit_features, fit_network
 from latentbn.method.distances import distances
-from latentbn.method.intervals import encode
+from latentbn.models.forms import as_model
+from latentbn.models.layers import select_layers
+from latentbn.models.protocol import Probe
+from latentbn.models.tap import activations
 from latentbn.progress import progress
 from latentbn.study.data.datasets import LAYERS, load_images
 from latentbn.study.data.profiles import get_profile
@@ -46,33 +50,24 @@ def fitting_images(dataset: str, profile: str, run: int) -> np.ndarray:
 def _fit_draw(
     model: PortableModel, x: np.ndarray, layers: Sequence[str], n_features: int, run: int
 ) -> Arrays:
-    from latentbn.models.tap import activations
-
-    shared = activations(model.load(), x, layers)
-    arrays: Arrays = {}
+    shared, arrays = activations(model.load(), x, layers), Arrays()
     for extraction in extract.EXTRACTIONS:
-        rng, features = np.random.default_rng(run), []
-        for layer, rows in shared.items():
-            extractor, values = extract.fit_extractor(
-                extraction, rows.copy(), n_features, layer, rng
-            )
+        copies = ((layer, rows.copy()) for layer, rows in shared.items())
+        rng = np.random.default_rng(run)
+        extractors, arrays[extraction] = fit_features(copies, extraction, n_features, rng)
+        for layer, extractor in zip(shared, extractors, strict=True):
             arrays |= extract.extractor_arrays(extractor, f"{extraction}.{layer}.")
-            features.append(values)
-        arrays[extraction] = np.hstack(features)
     return arrays
 
 
 def _read_features(
     model: PortableModel, x: np.ndarray, draws: list[Draw], extractions: Sequence[str]
 ) -> Arrays:
-    from latentbn.analysis.features import FeatureReader
-
-    extractors = [
-        (layer, extract.extractor_from(draw.arrays, f"{extraction}.{layer}."))
-        for draw, extraction, layer in product(draws, extractions, LAYERS)
-    ]
-    features = FeatureReader(model.load(), x.shape[1:], extractors).read(Inputs(x))
-    return {"features": features.reshape(len(x), len(draws), len(extractions), -1)}
+    form, inputs = as_model(model.load()), Inputs(x)
+    grid = list(product(draws, extractions, select_layers(form, inputs.shape, LAYERS)))
+    extractors = [extract.extractor_from(d.arrays, f"{e}.{layer.name}.") for d, e, layer in grid]
+    reader = FeatureReader(form, inputs.shape, [Probe(layer) for *_, layer in grid], extractors)
+    return {"features": reader.read(inputs).reshape(len(x), len(draws), len(extractions), -1)}
 
 
 class Sweep:
@@ -110,17 +105,17 @@ class Sweep:
         results = run_cached(tasks, f"{self.dataset} features")
         grid = list(product(range(len(self.draws)), enumerate(extractions), DISCRETISATIONS))
         for run, (kind, extraction), discretisation in progress(grid, f"{self.dataset} networks"):
-            cuts, network = self.network(run, extraction, discretisation)
+            fitted = self.network(run, extraction, discretisation)
             settings = {"dataset": self.dataset, "run": run, "extraction": extraction}
             yield (
                 settings | discretisation,
                 {
-                    name: network.probability(encode(result["features"][:, run, kind], cuts))
+                    name: fitted.probability(result["features"][:, run, kind])
                     for name, result in zip(images, results, strict=True)
                 },
             )
 
-    def network(self, run: int, extraction: str, discretisation: dict[str, Any]) -> Any:
+    def network(self, run: int, extraction: str, discretisation: dict[str, Any]) -> Discretised:
         """The cuts and the fitted network of one abstraction."""
         return fit_network(self.draws[run].arrays[extraction], len(LAYERS), **discretisation)
 

@@ -44,10 +44,12 @@ def train_model(dataset: str, out: Path) -> Path:
     out.mkdir(parents=True, exist_ok=True)
     target = out / f"{dataset}_cnn.keras"
     model.save(target)
-    target.with_suffix(".json").write_text(json.dumps(record, indent=1) + "\n")
+    target.with_suffix(".json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
     return target
 
 
 def training_record(dataset: str) -> dict[str, Any]:
     """What `train_model` wrote beside the bundled model."""
-    return json.loads(paths.bundled("data", "models", f"{dataset}_cnn.json").read_text())
+    return json.loads(
+        paths.bundled("data", "models", f"{dataset}_cnn.json").read_text(encoding="utf-8")
+    )

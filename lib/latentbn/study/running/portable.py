@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from latentbn.process import claim_process
 from latentbn.study.data.datasets import model_path
 
 
@@ -33,6 +34,7 @@ class PortableModel:
 
 @lru_cache(maxsize=2)
 def _load(model: PortableModel) -> Any:
+    claim_process()
     from latentbn.models.keras.loading import load_model
 
     with tempfile.TemporaryDirectory() as folder:

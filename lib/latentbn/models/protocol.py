@@ -1,0 +1,121 @@
+"""What latentbn asks of a model. `keras`, `pytorch` and `saved` each answer in their own way."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from latentbn.errors import InputError
+from latentbn.inputs.arrays import Inputs, Shape
+from latentbn.models.fingerprint import Fingerprint
+from latentbn.models.heads import Ending, Head
+
+# A "block" holds other layers, "scaling" brings raw values to scale, and "reordering" moves axes.
+Kind = Literal["block", "nonlinear", "pooling", "scaling", "reordering", "saved", "other"]
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer and its output for one input. `channel_axis` is an index into `shape`."""
+
+    name: str
+    shape: tuple[int, ...]
+    channel_axis: int | None = None
+    kind: Kind = field(default="other", compare=False)
+    has_weights: bool = field(default=False, compare=False)
+
+    @property
+    def space(self) -> tuple[int, ...]:
+        """The axes of `shape` that do not count channels."""
+        if len(self.shape) < 2:
+            return ()
+        if self.channel_axis is None:
+            raise InputError(
+                f"Layer {self.name!r} has shape {self.shape} per input, and averaging it over "
+                "space needs its channel axis. Save it as lb.Activations(..., channel_axis=1) "
+                "for channels first, or with -1 for channels last."
+            )
+        return tuple(a for a in range(len(self.shape)) if a != self.channel_axis % len(self.shape))
+
+    def width(self, pooling: str | None) -> int:
+        """The number of neurons, or with pooling of channels."""
+        pooled = self.space if pooling else ()
+        return math.prod(size for axis, size in enumerate(self.shape) if axis not in pooled)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What to read from a layer: a row per input, times `matrix` if given.
+
+    The row has all neurons, or each channel's `"mean"` or `"rms"` (root mean square) over space.
+    """
+
+    layer: Layer
+    pooling: str | None = None
+    matrix: Any = field(default=None, compare=False)
+
+    def rows(self, output: Any, xp: Any = np) -> Any:
+        """The rows of a float32 batch, before `matrix`. `xp` is NumPy, torch or keras.ops."""
+        axes = tuple(axis + 1 for axis in self.layer.space) if self.pooling else ()
+        output = output * output if self.pooling == "rms" else output
+        output = xp.mean(output, axes) if axes else output
+        output = xp.sqrt(output) if self.pooling == "rms" else output
+        return xp.reshape(output, (-1, self.layer.width(self.pooling)))
+
+
+class Reader(NamedTuple):
+    """A function of batches, and the most values that it holds at once for one input."""
+
+    call: Callable[..., list[np.ndarray]]
+    widest: int
+
+
+class Model(ABC):
+    """A model in one of its forms. `shape` is always that of one input.
+
+    Resampling and input gradients are extras, which `Network` adds for the forms that can run.
+    """
+
+    def __init__(self, given: Any, head: str | None) -> None:
+        self.given, self.named_head = given, head
+
+    @abstractmethod
+    def inputs(
+        self, x: Any, shape: Shape | None = None, columns: Sequence[str] | None = None
+    ) -> Inputs:
+        """`x` as the model takes it, in the shape and with the columns seen at fitting, if any."""
+
+    @abstractmethod
+    def layers(self, shape: tuple[int, ...]) -> list[Layer]:
+        """The layers that can be read, in the order in which they run."""
+
+    @abstractmethod
+    def ending(self, shape: tuple[int, ...]) -> Ending:
+        """What shows how the output is to be read."""
+
+    @abstractmethod
+    def reader(self, shape: tuple[int, ...], probes: Sequence[Probe | Head]) -> Reader:
+        """One pass that gives an array per probe. For a `Head` it is the scores that it reads."""
+
+    @abstractmethod
+    def fingerprint(self, shape: tuple[int, ...]) -> Fingerprint:
+        """What tells this model from any other."""
+
+    def input_shape(self) -> Shape | None:
+        """The shape of one input, if the model states it."""
+        return None
+
+    def stamp(self) -> bytes:
+        """A summary of the weights, cheap enough to take at every use."""
+        return b""
+
+    def why_unreadable(self, name: str) -> str | None:
+        """For a layer that exists but is not among `layers`: the cause and the remedy."""
+        return None
+
+    def head(self, shape: tuple[int, ...]) -> Head:
+        """How the output becomes logits. Anything but a classifier is refused."""
+        return self.ending(shape).head(self.named_head)

@@ -1,0 +1,1 @@
+"""PyTorch modules, read through forward hooks."""

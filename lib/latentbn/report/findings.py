@@ -1,0 +1,26 @@
+"""What `analyze` hands to its report."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.monitor import Monitor
+from latentbn.inputs.arrays import Inputs
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`logits` and `truth`, the true class numbers if known, belong to the `held` inputs."""
+
+    title: str
+    bn: Abstraction
+    monitor: Monitor
+    held: Inputs
+    logits: np.ndarray
+    truth: np.ndarray | None
+    class_names: list[str] | None
+    examples: Inputs  # some of `held`
+    tables: dict[str, pd.DataFrame]
+    notes: list[str]

@@ -1,0 +1,30 @@
+"""Pages that stand alone: no script, no network request, and users' text escaped."""
+
+import base64
+import io
+from typing import Any
+
+import jinja2
+import pandas as pd
+from matplotlib.figure import Figure
+
+from latentbn import __version__
+
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("latentbn.report", ""), autoescape=True)
+
+
+def embedded(figure: Figure) -> str:
+    """A figure as the `src` of an image."""
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=110, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+
+
+def table_html(table: pd.DataFrame) -> str:
+    """A table, with its text escaped."""
+    return table.reset_index().to_html(index=False, border=0, float_format="{:.3g}".format)
+
+
+def render(template: str, heading: str, **values: Any) -> str:
+    """Fill in a template that extends `base.html.jinja`."""
+    return _TEMPLATES.get_template(template).render(heading=heading, version=__version__, **values)

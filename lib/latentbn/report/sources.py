@@ -1,0 +1,100 @@
+"""Open what `analyze` and `check` are given, whether it is in a file or in memory."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentbn.errors import InputError, LatentbnWarning
+from latentbn.inputs.arrays import Inputs, Shape
+from latentbn.inputs.files import load_inputs, require_scaling
+from latentbn.inputs.labels import class_numbers, read_labels
+from latentbn.models.protocol import Model
+from latentbn.models.saved import Activations, SavedInputs, SavedModel
+
+READING = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "encoding")
+
+
+def is_path(value: Any) -> bool:
+    """Whether `value` names a file."""
+    return isinstance(value, str | PathLike)
+
+
+def open_model(model: Any) -> Any:
+    """The Keras model in a file, or `model` itself."""
+    if not is_path(model):
+        return model
+    from latentbn.models.keras.loading import load_model
+
+    return load_model(model)
+
+
+def open_activations(x: Any) -> Any:
+    """The saved activations in a file, or `x` itself."""
+    return SavedInputs(Activations.load(x), str(x)) if is_path(x) else x
+
+
+def given_options(reading: dict[str, Any]) -> dict[str, Any]:
+    """The reading options that were set, as JSON values."""
+    if unknown := sorted(set(reading) - set(READING)):
+        raise InputError(f"There is no option {unknown[0]!r}. For reading: {', '.join(READING)}.")
+    plain = {name: np.asarray(value).tolist() for name, value in reading.items()}
+    return {name: value for name, value in plain.items() if value is not None and value != []}
+
+
+def open_inputs(
+    form: Model,
+    x: Any,
+    reading: dict[str, Any],
+    shape: Shape | None = None,
+    columns: Sequence[str] | None = None,
+    labels: Any = None,
+    keep_gaps: bool = False,
+) -> Inputs:
+    """`x` as the model takes it, read with the options of `load_inputs`, and with its `labels`."""
+    if isinstance(form, SavedModel):
+        if reading:
+            raise InputError(f"Saved activations are used as they are. Leave out {min(reading)}.")
+        x = open_activations(x)
+    elif is_path(x):
+        shape = shape or form.input_shape()
+        x = load_inputs(x, shape, columns=columns, keep_gaps=keep_gaps, **reading)
+    inputs = form.inputs(x, shape, columns)
+    if inputs.scale is None and inputs.offset is None:
+        require_scaling(reading.get("scale"), reading.get("offset"))
+        inputs = replace(inputs, scale=reading.get("scale"), offset=reading.get("offset"))
+    if labels is None:
+        return inputs
+    labels = read_labels(Path(labels), len(inputs)) if is_path(labels) else np.asarray(labels)
+    if labels.shape[:1] != (len(inputs),):
+        raise InputError(
+            f"There are {len(inputs):,} inputs in {inputs.source}, but the labels have shape "
+            f"{labels.shape}. Give one label per input, in the same order."
+        )
+    stored = np.zeros((len(inputs.stored), *labels.shape[1:]), labels.dtype)
+    stored[inputs.numbers(slice(None))] = labels
+    return replace(inputs, stored_labels=stored)
+
+
+def true_classes(
+    inputs: Inputs, logits: np.ndarray, names: Sequence[str] | None, asked_for: bool
+) -> tuple[np.ndarray | None, list[str] | None]:
+    """The inputs' class numbers and the classes' names, as far as their labels tell.
+
+    Labels that merely came with the inputs are dropped, with a note, if they do not fit the model.
+    """
+    known = list(names) if names else None
+    if inputs.labels is None:
+        return None, known
+    try:
+        numbers, found = class_numbers(inputs.labels, logits.argmax(axis=1), logits.shape[1], names)
+    except InputError as error:
+        if asked_for:
+            raise
+        warnings.warn(f"No accuracy is shown. {error}", LatentbnWarning, stacklevel=2)
+        return None, known
+    return numbers, known or found
