@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 from functools import cache
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import latentbn as lb
+from latentbn.cli.main import main
 from latentbn.progress import TO_TERMINAL
+from latentbn.report.html import render
 from latentbn.study.data import datasets, paths
 
 
@@ -70,6 +73,35 @@ def keras():
     from latentbn.models.keras.backend import keras
 
     return keras
+
+
+@pytest.fixture(scope="session")
+def torch():
+    return pytest.importorskip("torch", reason='needs PyTorch: pip install ".[torch]"')
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Run a command line in an empty folder. Its output is then in `cli.out` and `cli.err`."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        capsys.readouterr()
+        status = main(shlex.split(line))
+        run.out, run.err = capsys.readouterr()
+        assert "Traceback" not in run.err, run.err
+        return status
+
+    return run
+
+
+@pytest.fixture
+def plain_page(monkeypatch):
+    """Drawing the report takes most of a small analysis's time."""
+    monkeypatch.setattr(
+        "latentbn.report.analysis.render_report",
+        lambda found: render("base.html.jinja", found.title),
+    )
 
 
 @pytest.fixture(scope="session")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.method.coverage import coverage, select_tests
+from latentbn.method.coverage import coverage, reached_cells, select_tests
 
 NETWORK = lb.LayeredNetwork([[2], [3]]).fit([[0, 0]])
 
@@ -57,3 +57,12 @@ def test_uncovered_lists_all_intervals_but_those_reached(dense_bn, rows):
     reached = np.repeat(values, 3)
     assert not ((missed["low"] <= reached) & (reached < missed["high"])).any()
     assert lb.uncovered(dense_bn, rows[lb.select_tests(dense_bn, rows, "bfcov")]).empty
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_share_of_reached_cells_never_falls_though_bfdcov_does(seed):
+    codes = np.random.default_rng(seed).binomial(4, 0.4, size=(60, 3))
+    network = lb.LayeredNetwork([[5, 5], [5]]).fit(codes)
+    shares = [reached_cells(network, codes[:n]) for n in range(1, 61)]
+    assert shares == pytest.approx([len(np.unique(codes[:n], axis=0)) / 125 for n in range(1, 61)])
+    assert coverage(network, codes[:1])["bfdcov"] > coverage(network, codes)["bfdcov"]

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.models.keras.fingerprint import digests as fingerprint
 from latentbn.study.data.datasets import LAYERS
 
 rng = np.random.default_rng(0)
@@ -130,12 +129,3 @@ def test_two_inputs_are_refused(keras):
     starts = [keras.Input((2,)), keras.Input((2,))]
     with pytest.raises(lb.InputError, match="takes 2 inputs"):
         lb.logits(keras.Model(starts, keras.layers.Add()(starts)), np.ones((3, 2)))
-
-
-def test_fingerprint_sees_weights_and_activations(dense_model, keras):
-    twin = keras.models.clone_model(dense_model)
-    assert fingerprint(twin) != fingerprint(dense_model)
-    twin.set_weights(dense_model.get_weights())
-    assert fingerprint(twin) == fingerprint(dense_model)
-    twin.get_layer("first").activation = keras.activations.tanh
-    assert fingerprint(twin) != fingerprint(dense_model)

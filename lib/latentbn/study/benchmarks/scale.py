@@ -2,8 +2,10 @@
 
 import multiprocessing
 import tempfile
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,9 @@ import pandas as pd
 from latentbn.analysis.abstraction import Abstraction
 from latentbn.inputs.files import load_inputs
 from latentbn.models.keras.backend import keras
-from latentbn.study.benchmarks.measure import at_most, with_peak_memory
+from latentbn.report.analysis import analyze
+from latentbn.study.benchmarks.measure import at_most, best_times, with_peak_memory
+from latentbn.study.benchmarks.speed import bare_forward
 from latentbn.study.data.datasets import LAYERS, load_images, load_network
 
 RESNET_STAGES = ("conv3_block4_out", "conv4_block6_out", "conv5_block3_out")
@@ -49,6 +53,21 @@ def many_inputs() -> pd.DataFrame:
         at_most("Its peak memory, beyond the mapped file", "the budget", memory, 3, "GB", 1),
     ]
     return pd.DataFrame(rows)
+
+
+def one_pass() -> pd.DataFrame:
+    """What 38,000 more inputs add to `analyze`, beside a bare forward pass over as many."""
+    model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:40_000]
+    forward, size = bare_forward(model, x)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        works: dict[Any, Callable[[], Any]] = {"bare": partial(forward, x[2_000:])}
+        for count in (2_000, 40_000):
+            np.save(path := Path(folder) / f"{count}.npy", x[:count])
+            works[count] = partial(analyze, model, path, Path(folder) / "analysis")
+        times = best_times(works)
+    added, peer = times[40_000] - times[2_000], f"forward pass, batches of {size}"
+    row = at_most("analyze, from 2,000 to 40,000 inputs", peer, added, times["bare"], "s", 2.2)
+    return pd.DataFrame([row])
 
 
 def wide_layers() -> pd.DataFrame:

@@ -29,7 +29,7 @@ PGMPY_SAMPLE_ROWS = 200
 ATTACKED_IMAGES = 32
 
 
-def _bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any], int]:
+def bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any], int]:
     """A compiled forward pass with nothing else, at the batch size that is fastest here."""
     step = compiled(lambda batch: model(batch, training=False), x.shape[1:])
 
@@ -45,7 +45,7 @@ def beside_forward_pass() -> pd.DataFrame:
     """Fitting, from a new object each time, and scoring."""
     model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
     x, new = data.x_train[:20_000], data.x_test
-    forward, size = _bare_forward(model, x)
+    forward, size = bare_forward(model, x)
     bn, monitor = Abstraction(model, LAYERS).fit(x[:2000]), Monitor(model, LAYERS).fit(x[:2000])
     fit = best_times(
         {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}
@@ -64,7 +64,7 @@ def beside_forward_pass() -> pd.DataFrame:
 def fit_profile() -> pd.DataFrame:
     """Where the time of one fit goes. Storing is what reading adds to a bare pass just before."""
     model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:20_000]
-    bare, _ = timed(partial(_bare_forward(model, x)[0], x))
+    bare, _ = timed(partial(bare_forward(model, x)[0], x))
     profiler = cProfile.Profile()
     total, _ = timed(partial(profiler.runcall, Abstraction(model, LAYERS).fit, x))
     spent = {entry.code: entry.totaltime for entry in profiler.getstats()}

@@ -1,0 +1,183 @@
+"""A folder holds one whole analysis or is refused, and the user's files never change."""
+
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import latentbn as lb
+from latentbn.report.manifest import checksum
+
+pytestmark = [
+    pytest.mark.usefixtures("plain_page", "files"),
+    pytest.mark.filterwarnings("ignore::latentbn.LatentbnWarning"),
+]
+VERSION_1 = Path(__file__).parents[1] / "fixtures" / "format_1"
+NO_SUCH_PROCESS = 2**30
+FILE_EVENTS = ("open", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "shutil.copyfile")
+watchers = []
+sys.addaudithook(
+    lambda event, details: watchers and event in FILE_EVENTS and watchers[0](event, details)
+)
+
+
+@pytest.fixture
+def files(cli, keras, rows):
+    for seed, name in enumerate(("one.keras", "two.keras")):
+        keras.utils.set_random_seed(seed)
+        keras.Sequential(
+            [keras.Input((6,)), keras.layers.Dense(4, "tanh"), keras.layers.Dense(2)]
+        ).save(name)
+    np.save("x.npy", rows[:60])
+    np.save("new.npy", rows[60:70])
+
+
+def analyze(model, out):
+    lb.analyze(model, "x.npy", out, n_features=1)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def scores(folder):
+    return lb.check(folder, "new.npy").table["score"].tolist()
+
+
+def stopped_states(work, folder):
+    """Copies of `folder` as a kill would leave it, just before each operation on its files."""
+    copies, seen = [], set()
+
+    def copy(event, details):
+        if folder not in str(details) and event != "os.remove":
+            return
+        watchers.clear()
+        # Steps that only fill the scratch folder differ in nothing that anyone reads.
+        state = frozenset(contents(folder).items()), any(Path(folder).glob(".partial-*"))
+        if state not in seen:
+            seen.add(state)
+            copies.append(shutil.copytree(folder, f"stop_{len(copies)}"))
+            for scratch in Path(copies[-1]).glob(".partial-*"):
+                scratch.rename(re.sub(r"partial-\d+", f"partial-{NO_SUCH_PROCESS}", str(scratch)))
+        watchers.append(copy)
+
+    watchers.append(copy)
+    try:
+        work()
+    finally:
+        watchers.clear()
+    return copies
+
+
+@pytest.mark.parametrize("own_model", [False, True])
+def test_stopping_at_each_file_operation(own_model):
+    Path("results").mkdir()
+    Path("results/notes.txt").write_bytes(b"mine")
+    if own_model:
+        shutil.copyfile("one.keras", "results/model.keras")
+    users = contents("results")
+    analyze("one.keras", "results")
+    old = scores("results")
+    states = stopped_states(lambda: analyze("two.keras", "results"), "results")
+    new, outcomes = scores("results"), []
+    assert old != new
+    for state in states:
+        try:
+            found = scores(state)
+            whole = json.loads(Path(state, "analysis.json").read_bytes())["checksums"]
+            assert all(checksum(Path(state, n)) == sha for n, sha in whole.items())
+            outcomes.append({tuple(old): "old", tuple(new): "new"}[tuple(found)])
+        except lb.InputError:
+            outcomes.append("refused")
+        analyze("one.keras", state)
+        assert scores(state) == old
+        assert users.items() <= contents(state).items()
+        assert len(list(Path(state).iterdir())) == len(contents("results"))  # no leftovers
+    assert list(dict.fromkeys(outcomes)) == ["old", "refused", "new"]
+    assert len(states) >= 9
+
+
+def test_the_users_model_outlives_analyses_in_its_folder(cli):
+    shutil.copyfile("one.keras", "model.keras")
+    before = contents(".")
+    assert cli("analyze model.keras x.npy --out . --features 1") == 0
+    assert cli("analyze two.keras x.npy --out . --features 1") == 0
+    assert before.items() <= contents(".").items()
+    assert len(list(Path().glob("model-*"))) == 1
+
+
+def test_files_that_the_user_put_over_ours_are_kept(cli):
+    analyze("one.keras", "a")
+    shutil.copyfile("two.keras", "a/model.keras")
+    assert cli("check a new.npy") == 2
+    analyze("one.keras", "a")
+    assert Path("a/model.keras").read_bytes() == Path("two.keras").read_bytes()
+    with Path("a/importance.csv").open("a", encoding="utf-8") as table:
+        table.write("my remark\n")
+    assert cli("analyze one.keras x.npy --out a") == 2
+    assert "importance.csv exists" in cli.err
+    Path("a/importance.csv").unlink()
+    lb.Monitor(lb.load_model("one.keras")).fit(np.load("x.npy")).save("a/monitor.npz")
+    assert cli("analyze one.keras x.npy --out a") == 2
+    assert "monitor.npz exists" in cli.err
+
+
+def test_a_users_own_analysis_json_is_not_ours(cli):
+    Path("analysis.json").write_text('{"mine": 1}', encoding="utf-8")
+    assert cli("analyze one.keras x.npy --out .") == 2
+
+
+def test_after_a_mix_or_damage_the_named_remedy_works(cli):
+    analyze("one.keras", "a")
+    lb.analyze("one.keras", np.load("x.npy") + 3, "b", n_features=1)
+    expected, other = scores("a"), contents("b")
+    harms = [(name, other[name]) for name in ("monitor.npz", "abstraction.npz", "analysis.json")]
+    harms += [
+        ("analysis.json", text) for text in (b"", b"{}", other["analysis.json"][:99], b"\xff")
+    ]
+    harms += [("monitor.npz", other["monitor.npz"][:500])]
+    for name, content in harms:
+        Path("a", name).write_bytes(content)
+        assert cli("check a new.npy") == 2
+        assert "Run analyze again" in cli.err
+        analyze("one.keras", "a")
+        assert scores("a") == expected
+        assert contents("a").keys() == other.keys()
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_folder_of_format_1_is_replaced_but_its_model_may_be_the_users(damaged):
+    shutil.copytree(VERSION_1, "a")
+    Path("a/importance.csv").write_text("layer,component,decision\n", encoding="utf-8")
+    if damaged:
+        Path("a/analysis.json").write_bytes(b"{")
+    analyze("one.keras", "a")
+    assert len(scores("a")) == 10
+    assert Path("a/model.keras").read_bytes() == (VERSION_1 / "model.keras").read_bytes()
+
+
+def test_a_model_in_memory_is_stored_unless_it_has_code_of_its_own(cli, keras):
+    analyze(lb.load_model("one.keras"), "plain")
+    assert cli("check plain new.npy") == 0
+    layers = [
+        keras.layers.Dense(4, "tanh"),
+        keras.layers.Lambda(lambda x: 2 * x),
+        keras.layers.Dense(2),
+    ]
+    model = keras.Sequential([keras.Input((6,)), *layers])
+    analyze(model, "coded")
+    assert not list(Path("coded").glob("model*"))
+    assert cli("check coded new.npy") == 2
+    assert len(lb.check("coded", "new.npy", model=model).table) == 10
+
+
+def test_a_failed_write_names_the_path(cli):
+    analyze("one.keras", "run{a}")
+    assert cli("check 'run{a}' new.npy --out x.npy/p.csv") == 2
+    assert re.search(r"Cannot write .*p\.csv", cli.err)
+    assert cli("analyze one.keras x.npy --out x.npy/inner") == 2
+    assert "inner" in cli.err
