@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -19,8 +20,11 @@ RUNNABLE = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     """Python blocks share their names. A console block's output must start as shown."""
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names, skipped = {}, False
     for language, block in RUNNABLE.findall(page.read_text()):
+        if "import torch" in block and not find_spec("torch"):
+            skipped = True
+            continue
         if language == "python":
             exec(compile(block, page.name, "exec"), names)
             continue
@@ -28,6 +32,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             capsys.readouterr()
             assert main(shlex.split(command)) == int("SHIFT FOUND" in shown)
             assert capsys.readouterr().out.split()[:2] == shown.split()[:2] or not shown
+    if skipped:
+        pytest.skip('its PyTorch example needs PyTorch: pip install ".[torch]"')
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
