@@ -1,6 +1,7 @@
 """The `latentbn` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import io
 import sys
 import traceback
 import warnings
@@ -58,6 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(argv)
     noted: set[str] = set()
     claim_process()
+    for stream in (sys.stdout, sys.stderr):  # A pipe on Windows cannot spell every name otherwise.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
     def note(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in noted:

@@ -253,7 +253,7 @@ def as_inputs(
 
     A table with names is brought to the order of `columns`.
     """
-    if hasattr(getattr(x, "stored", x), "logits"):
+    if type(x).__name__ in ("Activations", "SavedInputs"):  # They are defined above this package.
         raise InputError("Saved activations stand in for the model too. Pass None as the model.")
     inputs = x if isinstance(x, Inputs) else _from_dataset(x, expected)
     if inputs is None:
