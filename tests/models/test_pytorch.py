@@ -148,6 +148,15 @@ def test_channels_are_found_after_a_convolution_and_in_a_transformer():
     assert [rows.shape[1] for rows in found.values()] == [7, 7, 4, 4]
 
 
+def test_default_layers_are_the_ends_of_stages_that_stride_in_their_middle():
+    def stage(before, after):
+        steps = [(before, 2, 1, 1), (2, after, 2, 2)]
+        return nn.Sequential(*(nn.Sequential(nn.Conv2d(*step), nn.ReLU()) for step in steps))
+
+    net = nn.Sequential(stage(1, 4), stage(4, 6), stage(6, 8), nn.Flatten(), nn.Linear(32, 2))
+    assert list(lb.activations(net, np.ones((2, 1, 16, 16))))[-2:] == ["1.1.1", "2.1.1"]
+
+
 def test_long_attention_gets_small_batches():
     net = nn.Sequential(nn.Embedding(5, 4), nn.TransformerEncoderLayer(4, 2, 8, batch_first=True))
     assert batch_size(as_model(net).reader((1024,), [])) <= 32  # Keras' own predict takes 32.

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import numpy as np
 
@@ -56,8 +56,12 @@ def default_layers(layers: list[Layer]) -> list[Layer]:
     active = [i for i, layer in enumerate(hidden) if layer.kind == "nonlinear"]
     pools = [i for i, layer in enumerate(hidden) if layer.kind == "pooling"]
     flat = [i for i in active if len(hidden[i].shape) == 1]
+    # A stage ends with the widest block of its extent, since the next stage may begin at that
+    # extent too; or else with its last activation.
+    closing = {a.name for a, b in pairwise(layers) if b.kind == "block" and a.shape == b.shape}
+    in_turn = sorted(active, key=lambda i: hidden[i].width(None) * (hidden[i].name in closing))
     # Gates of 1 x 1 pixels, as in squeeze-and-excite blocks, are no stage.
-    stage_ends = sorted({extents[i]: i for i in active if np.prod(extents[i]) > 1}.values())
+    stage_ends = sorted({extents[i]: i for i in in_turn if np.prod(extents[i]) > 1}.values())
     stages = pools if len(pools) >= 2 and len(stage_ends) <= 3 * len(pools) else stage_ends
     candidates = sorted(stages + flat[:1]) if stages else flat
     if len(candidates) < N_DEFAULT_LAYERS:
