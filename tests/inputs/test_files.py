@@ -40,14 +40,6 @@ def test_every_kind_of_file_gives_the_same_inputs(tmp_path):
     assert lb.load_inputs(folder).name(11) == "b/11.PNG"
 
 
-def test_jpeg_palette_and_16_bit_images(tmp_path):
-    Image.new("RGB", (11, 9), (200, 100, 50)).save(tmp_path / "a.JPG")
-    Image.new("RGB", (11, 9), (204, 102, 51)).convert("P").save(tmp_path / "b.png")
-    Image.fromarray(np.full((9, 11), 40_000, "uint16")).save(tmp_path / "c.png")
-    expected = [[200, 100, 50], [204, 102, 51], [40_000] * 3]
-    np.testing.assert_allclose(read(tmp_path, (9, 11, 3))[:, 4, 4], expected, atol=2)
-
-
 def test_wrong_size_or_cut_image_is_named(tmp_path):
     folder = write_images(tmp_path)
     Image.new("L", (20, 20), 7).save(folder / "b" / "large.png")

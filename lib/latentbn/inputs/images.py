@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,13 @@ from latentbn.progress import progress
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg"}
 _HIDDEN = (".", "__MACOSX")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_PALE = 200  # Ink that is lighter than this grey on average would be lost on white.
+
+
+def printable(path: str | Path) -> str:
+    r"""A file's name as text that UTF-8 can hold: a byte that is no character reads `\xe9`."""
+    escaped = re.sub("[\udc80-\udcff]", lambda byte: f"\\x{ord(byte[0]) - 0xDC00:x}", str(path))
+    return escaped.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
 def _natural_order(name: Path) -> list[str]:
@@ -21,42 +29,130 @@ def _natural_order(name: Path) -> list[str]:
     return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in name.parts]
 
 
+def _visible_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The files under a folder, through links too. `above` holds the folders that led to it."""
+    real = folder.resolve()
+    if any(earlier.is_relative_to(real) for earlier in above):
+        raise InputError(f"{printable(folder)} links to a folder that holds it. Remove the link.")
+    try:
+        paths = sorted(path for path in folder.iterdir() if not path.name.startswith(_HIDDEN))
+    except OSError as error:
+        raise InputError(
+            f"Could not list {printable(folder)} ({error.strerror}). Make it readable, or move it."
+        ) from error
+    for path in paths:
+        if path.is_dir():
+            yield from _visible_files(path, (*above, real))
+        elif path.is_symlink() and not path.exists():
+            raise InputError(
+                f"{printable(path)} is a broken link to {printable(path.readlink())}. Mend or "
+                "remove it."
+            )
+        else:
+            yield path
+
+
 def _image_names(folder: Path) -> list[Path]:
-    files = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    visible = [name for name in files if not any(part.startswith(_HIDDEN) for part in name.parts)]
-    images = [name for name in visible if name.suffix.lower() in IMAGE_SUFFIXES]
+    files = list(_visible_files(folder))
+    images = [path for path in files if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()]
     if not images:
-        raise InputError(f"There are no PNG or JPEG files in {folder} or the folders inside it.")
-    if others := sorted(set(visible) - set(images)):
-        message = f"Skipped {len(others)} file(s) that are not PNG or JPEG, such as {others[0]}."
+        raise InputError(
+            f"There are no PNG or JPEG files in {printable(folder)} or the folders inside it."
+        )
+    if others := sorted(set(files) - set(images)):
+        example = printable(others[0].relative_to(folder))
+        message = f"Skipped {len(others)} file(s) that are not PNG or JPEG, such as {example}."
         warnings.warn(message, LatentbnWarning, stacklevel=4)
-    return sorted(images, key=_natural_order)
+    return sorted((path.relative_to(folder) for path in images), key=_natural_order)
 
 
-def _pixels(path: Path, shape: Shape | None, resize: bool) -> np.ndarray:
-    """One image as (1, height, width, channels), with the channels that `shape` asks for."""
+def _open(path: Path) -> Image.Image:
     try:
         with Image.open(path, formats=["PNG", "JPEG"]) as file:
-            image = ImageOps.exif_transpose(file)
+            return ImageOps.exif_transpose(file)
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"Could not read {path} ({error}). Replace or remove it.") from error
+        raise InputError(
+            f"Could not read {printable(path)} ({printable(str(error))}). Replace or remove it."
+        ) from error
+
+
+def _is_deep(image: Image.Image) -> bool:
+    """Whether its values run to 65,535. Pillow reads 16-bit colour as 8-bit."""
+    return image.mode.startswith("I")
+
+
+def _is_see_through(image: Image.Image) -> bool:
+    if _is_deep(image):
+        return "transparency" in image.info and image.info["transparency"] in np.asarray(image)
+    has_alpha = "A" in image.mode or "transparency" in image.info
+    return has_alpha and np.asarray(image.convert("RGBA"))[..., 3].min() < 255
+
+
+def _on_a_background(image: Image.Image) -> Image.Image:
+    """The image on white, or on black if its ink is pale. Colours under full transparency go."""
+    image = image.convert("RGBA")
+    grey, opacity = np.asarray(image.convert("LA"), dtype=float).T
+    pale = np.sum(grey * opacity) > _PALE * np.sum(opacity)
+    return Image.alpha_composite(Image.new("RGBA", image.size, "black" if pale else "white"), image)
+
+
+def _wanted(path: Path, image: Image.Image, shape: Shape | None, resize: bool) -> tuple[int, ...]:
+    """The height, width and channels that `shape` asks of this image."""
     channels = 1 if Image.getmodebase(image.mode) == "L" else 3
-    if shape is not None and len(shape) >= 2:
-        channels = (shape[2] if len(shape) > 2 else 1) or channels
-        height, width = shape[0] or image.height, shape[1] or image.width
-        if image.size != (width, height) and not resize:
-            raise InputError(
-                f"{path} is {image.height} x {image.width} pixels (height x width), but the model "
-                f"takes {shape}. Resize the images as for training, or pass --resize."
-            )
-    else:
-        width, height = image.size
+    if shape is None or len(shape) < 2:
+        return image.height, image.width, channels
+    channels = (shape[2] if len(shape) > 2 else 1) or channels
+    height, width = shape[0] or image.height, shape[1] or image.width
+    if image.size != (width, height) and not resize:
+        raise InputError(
+            f"{printable(path)} is {image.height} x {image.width} pixels (height x width), but "
+            f"the model takes {shape}. Resize the images as for training, or pass --resize."
+        )
     if channels not in _MODES:
         raise InputError(f"The model takes {shape}, which is no grey or colour image. Use .npy.")
-    if not image.mode.startswith("I"):  # Converting 16-bit grey would clip it at 255.
-        image = image.convert(_MODES[channels])
+    return height, width, channels
+
+
+def _pixels(image: Image.Image, height: int, width: int, channels: int) -> np.ndarray:
+    """One image as (1, height, width, channels)."""
+    deep = _is_deep(image)
+    image = image.convert("I" if deep else _MODES[channels])  # Others would clip 16 bits at 255.
     pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), dtype=np.uint16)
-    return np.broadcast_to(np.atleast_3d(pixels), (1, height, width, channels))
+    pixels = np.broadcast_to(np.atleast_3d(pixels), (1, height, width, channels)).copy()
+    if deep:
+        pixels[..., 3:] = 65_535  # opaque
+    return pixels
+
+
+def _read_all(paths: list[Path], shape: Shape | None, resize: bool) -> Iterator[np.ndarray]:
+    by_depth: dict[bool, str] = {}
+    flattened = []
+    for path in progress(paths, "reading images"):
+        image = _open(path)
+        by_depth.setdefault(_is_deep(image), printable(path))
+        if len(by_depth) > 1:
+            raise InputError(
+                f"{by_depth[True]} has values up to 65,535 (16-bit grey), but {by_depth[False]} "
+                "up to 255, so no one scale fits both. Convert the images to one depth."
+            )
+        height, width, channels = _wanted(path, image, shape, resize)
+        if _is_deep(image) and _is_see_through(image):
+            raise InputError(
+                f"{printable(path)} is 16-bit grey with a transparent value. Save it on the "
+                "background that the model was trained with."
+            )
+        if channels < 4 and _is_see_through(image):
+            image = _on_a_background(image)
+            flattened.append(path.name)
+        yield _pixels(image, height, width, channels)
+    if flattened:
+        warnings.warn(
+            f"{len(flattened)} image(s) with transparency, such as {printable(flattened[0])}, were "
+            "put on white, or on black where the ink is pale. If the model was trained on another "
+            "background, save them on that.",
+            LatentbnWarning,
+            stacklevel=5,
+        )
 
 
 def read_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
@@ -64,5 +160,5 @@ def read_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
     folder, names = (
         (path, _image_names(path)) if path.is_dir() else (path.parent, [Path(path.name)])
     )
-    images = (_pixels(folder / name, shape, resize) for name in progress(names, "reading images"))
-    return Inputs(spool(images, str(path)), names=[name.as_posix() for name in names])
+    images = _read_all([folder / name for name in names], shape, resize)
+    return Inputs(spool(images, printable(path)), names=[printable(n.as_posix()) for n in names])
