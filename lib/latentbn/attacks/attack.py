@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.attacks.batched import BatchedCarliniL2, BatchedCarliniLInf, BatchedDeepFool
+from latentbn.attacks import checks
+from latentbn.attacks.batched import (
+    NEEDS_BOUNDS,
+    BatchedCarliniL2,
+    BatchedCarliniLInf,
+    BatchedDeepFool,
+)
 from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFlowV2Classifier
 from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
@@ -41,7 +47,7 @@ class Attacker:
         name: str,
         model: keras.Model,
         shape: tuple[int, ...],
-        clip_values: tuple[float, float] = (0, 1),
+        clip_values: tuple[Any, Any] | None = (0, 1),
         implementation: str = "fast",
         output: str = "logits",
         **settings: Any,
@@ -49,10 +55,15 @@ class Attacker:
         require_choice("attack", name, ATTACKS)
         require_choice("implementation", implementation, IMPLEMENTATIONS)
         require_choice("output", output, ("logits", "softmax"))
-        if not (np.isfinite(clip_values).all() and clip_values[0] < clip_values[1]):
-            raise InputError(f"clip_values must be finite and rising, not {clip_values}.")
+        checks.require_settings(settings, may_be_unbounded=name.startswith("pgd"))
         fast, self.clip_values = implementation == "fast", clip_values
+        self.bounds = checks.as_bounds(clip_values, shape)
+        if clip_values is None and (name == "cwl2" or (name == "cwlinf" and not fast)):
+            raise InputError(NEEDS_BOUNDS)
+        # Without bounds, only the first inputs tell whether the default sizes suit them.
+        self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
         logits = keras_form(model).logits_function(shape)
+        checks.require_gradient(logits, shape)
 
         def scores(x: Any, training: bool = False) -> Any:
             return logits(x) if output == "logits" else tf.nn.softmax(logits(x))
@@ -64,7 +75,7 @@ class Attacker:
             nb_classes=logits(tf.zeros((1, *shape))).shape[1],
             input_shape=shape,
             loss_object=MarginLoss() if fast and name == "pgdl2" else loss,
-            clip_values=clip_values,
+            clip_values=checks.for_art(self.bounds),
             preprocessing=None,
         )
         settings = {"batch_size": BATCH_SIZE, **SETTINGS[name], **settings}
@@ -75,12 +86,12 @@ class Attacker:
         self.method = _configured(name, method, self.classifier, settings)
 
     def __call__(self, x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
-        low, high = self.clip_values
-        if x.min() < np.float32(low) or x.max() > np.float32(high):
-            raise InputError(
-                f"The inputs range from {x.min():g} to {x.max():g}, outside clip_values "
-                f"{self.clip_values}. Rescale them, or pass their range as clip_values."
-            )
+        low, high = self.bounds
+        checks.require_within(x, self.bounds)
+        if self._unchecked:
+            width = np.ptp(x) if self.clip_values is None else np.max(high - low)
+            checks.warn_if_ill_sized(*self._unchecked, float(width))
+            self._unchecked = None
         labels = self.classifier.predict(x).argmax(axis=1) if labels is None else labels
         one_hot = np.eye(self.classifier.nb_classes, dtype=np.float32)[labels]
         moved = np.clip(self.method.generate(x.copy(), one_hot), low, high).astype(np.float32)
@@ -98,7 +109,10 @@ def _configured(
         raise InputError(f"{name} has no setting {unknown[0]!r}. It has: {', '.join(accepted)}.")
     implied = {"verbose": False, "eps_step": settings.get("eps")}
     implied["norm"] = 2 if name == "pgdl2" else np.inf
-    return method(classifier, **{k: v for k, v in implied.items() if k in accepted} | settings)
+    try:
+        return method(classifier, **{k: v for k, v in implied.items() if k in accepted} | settings)
+    except (TypeError, ValueError) as error:  # ART's own checks of its settings
+        raise InputError(f"{name} cannot take these settings. {error}") from error
 
 
 def attack(
@@ -106,7 +120,7 @@ def attack(
     model: keras.Model,
     x: Any,
     y: Any = None,
-    clip_values: tuple[float, float] = (0, 1),
+    clip_values: tuple[Any, Any] | None = (0, 1),
     *,
     implementation: str = "fast",
     output: str = "logits",
@@ -117,6 +131,7 @@ def attack(
 
     `name` is fgsm, pgdlinf, pgdl2, cwlinf, cwl2 or deepfool. The attack moves away from `y`, by
     default the model's predictions. `settings` such as `eps` or `confidence` replace the paper's.
+    `clip_values` is two numbers, two arrays for the columns or channels, or None for no bounds.
     `implementation="art"` runs stock ART throughout, and `"art_compiled"` its attacks on compiled
     gradients. With `output="softmax"` either is the paper's own set-up.
     """

@@ -5,30 +5,53 @@ from typing import Any
 
 import numpy as np
 
+from latentbn.attacks.checks import require_settings
 from latentbn.attacks.classifier import CompiledClassifier
+from latentbn.errors import InputError
+from latentbn.inputs.arrays import as_labels
 
 # isort: split
 from art.attacks.attack import EvasionAttack
 
 TINY = np.float32(1e-12)
+NEEDS_BOUNDS = (
+    "This Carlini-Wagner attack searches between the lowest and the highest value, so it needs "
+    "clip_values. Pass the range that inputs can have."
+)
 
 
 class BatchedAttack(EvasionAttack):
     """An untargeted attack that treats each input of a batch on its own."""
 
-    attack_params = [*EvasionAttack.attack_params, "max_iter", "batch_size"]  # noqa: RUF012
+    attack_params = [*EvasionAttack.attack_params, "max_iter", "batch_size", "targeted"]  # noqa: RUF012
     _estimator_requirements = (CompiledClassifier,)
 
     def __init__(self, classifier: CompiledClassifier, max_iter: int, batch_size: int) -> None:
         super().__init__(estimator=classifier)
         self.max_iter, self.batch_size = max_iter, batch_size
-        self.low, self.high = (np.float32(bound) for bound in classifier.clip_values)
+        BatchedAttack._check_params(self)
+
+    def _check_params(self) -> None:
+        require_settings({"max_iter": self.max_iter, "batch_size": self.batch_size})
+        if self.targeted:
+            raise InputError("This attack is untargeted. For a targeted one, use ART's own class.")
+
+    def _bounds(self) -> list[Any]:
+        """The lowest and highest values: two numbers, or two rows like a flattened input."""
+        bounds = self.estimator.clip_values
+        shape = self.estimator.input_shape
+        return [
+            np.broadcast_to(bound, shape).ravel() if np.ndim(bound) else np.float32(bound)
+            for bound in ((-np.inf, np.inf) if bounds is None else bounds)
+        ]
 
     def generate(self, x: np.ndarray, y: np.ndarray | None = None, **kwargs: Any) -> np.ndarray:
-        """Move each input away from its one-hot label, by default the model's prediction."""
-        if y is None:
-            y = np.eye(self.estimator.nb_classes)[self.estimator.predict(x).argmax(axis=1)]
-        rows, y = x.reshape(len(x), -1).astype(np.float32), y.astype(np.float32)
+        """Move each input away from its class number or one-hot label; by default the predicted."""
+        self.low, self.high = self._bounds()
+        classes = self.estimator.nb_classes
+        labels = self.estimator.predict(x).argmax(axis=1) if y is None else y
+        y = np.eye(classes, dtype=np.float32)[as_labels(labels, len(x), classes)]
+        rows = x.reshape(len(x), -1).astype(np.float32)
         spans = [slice(i, i + self.batch_size) for i in range(0, len(x), self.batch_size)]
         return np.concatenate([self._attack(rows[s], y[s]) for s in spans]).reshape(x.shape)
 
@@ -96,6 +119,7 @@ class BatchedCarliniL2(BatchedAttack):
 
     CONSTANT_FACTOR = 1.2
     MAX_RATE, FINAL_RATE_SHARE, MAX_INSET = 0.5, 0.2, 0.02
+    attack_params = [*BatchedAttack.attack_params, "confidence"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -106,18 +130,26 @@ class BatchedCarliniL2(BatchedAttack):
     ) -> None:
         super().__init__(classifier, max_iter, batch_size)
         self.confidence = confidence
+        self._check_params()
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        require_settings({"confidence": self.confidence})
+        if self.estimator.clip_values is None:
+            raise InputError(NEEDS_BOUNDS)
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         span = self.high - self.low
+        widths = span / span.max()  # Distance counts in the inputs' units, whatever their ranges.
         clean = (x - self.low) / span
         lead, gradient = self.estimator.margin_gradient(x, y)
         best, best_size = x.copy(), np.where(lead <= -self.confidence, 0, np.inf)
 
         # The linearised distance to the goal sets each input's constant and step length.
-        slope = span * np.linalg.norm(gradient, axis=1, keepdims=True) + np.float32(1e-6)
+        slope = span.max() * np.linalg.norm(gradient, axis=1, keepdims=True) + np.float32(1e-6)
         distance = np.maximum(lead[:, None] + self.confidence, 1e-3) / slope
         constant = 2 * distance / slope
-        per_pixel = distance / np.float32(x.shape[1] ** 0.5)
+        per_pixel = distance / np.float32(x.shape[1] ** 0.5) / widths
         inset = np.clip(per_pixel / 2, 1e-5, self.MAX_INSET)  # tanh is flat at the limits
         w = np.arctanh(2 * np.clip(clean, inset, 1 - inset) - 1)
         stretch = np.mean(1 - np.tanh(w) ** 2, axis=1, keepdims=True) / 2
@@ -129,10 +161,10 @@ class BatchedCarliniL2(BatchedAttack):
             change = (squashed + 1) / 2 - clean
             trial = np.clip(x + span * change, self.low, self.high)
             lead, gradient = self.estimator.margin_gradient(trial, y)
-            size, done = np.sum(change**2, axis=1), lead <= -self.confidence
+            size, done = np.sum((widths * change) ** 2, axis=1), lead <= -self.confidence
             better = done & (size < best_size)
             best[better], best_size[better] = trial[better], size[better]
-            pull = 2 * change + ~done[:, None] * constant * span * gradient
+            pull = 2 * widths**2 * change + ~done[:, None] * constant * span * gradient
             w -= share * rate * adam.direction(pull * (1 - squashed**2))
             constant[done] /= self.CONSTANT_FACTOR
             constant[~done] *= self.CONSTANT_FACTOR
@@ -149,6 +181,7 @@ class BatchedCarliniLInf(BatchedAttack):
     """
 
     FIRST_RATE, LAST_RATE = 0.3, 0.05  # as shares of eps
+    attack_params = [*BatchedAttack.attack_params, "eps", "confidence"]  # noqa: RUF012
 
     def __init__(
         self,
@@ -160,6 +193,13 @@ class BatchedCarliniLInf(BatchedAttack):
     ) -> None:
         super().__init__(classifier, max_iter, batch_size)
         self.eps, self.confidence = eps, confidence
+        self._check_params()
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        require_settings({"eps": self.eps, "confidence": self.confidence})
+        if np.ndim(self.eps):
+            raise InputError("eps must be one number for this attack. PGD takes one per column.")
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         floor, ceiling = np.maximum(x - self.eps, self.low), np.minimum(x + self.eps, self.high)
