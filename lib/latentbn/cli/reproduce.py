@@ -1,15 +1,12 @@
 """`latentbn reproduce`: run the notebooks headless."""
 
 import argparse
-import ast
 import difflib
-import re
 import sys
 import time
-from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
+from latentbn.cli.values import parameter_value
 from latentbn.errors import InputError
 from latentbn.study.data.profiles import PROFILES, get_profile
 
@@ -36,15 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="write the outputs of a paper run back into notebooks/ and data/results/")  # fmt: skip
 
 
-def _literal(text: str) -> Any:
-    if re.fullmatch(r"\d+/[1-9]\d*", text):
-        return float(Fraction(text))
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError):
-        return text
-
-
 def _require_known(names: list[str], known: set[str]) -> None:
     for name in names:
         if name not in known:
@@ -56,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     from latentbn.study.running import runner
     from latentbn.study.running.cluster import on_cluster
 
-    given = {name: _literal(value) for name, value in args.parameters}
+    given = {name: parameter_value(name, text) for name, text in args.parameters}
     parameters = {
         "profile": args.profile,
         "output_dir": str(args.out),
@@ -80,11 +68,11 @@ def run(args: argparse.Namespace) -> int:
             estimate += f", and up to {ATTACK_MINUTES} min more until the attacks are cached"
         print(f"This takes {estimate}. A stopped run resumes.", file=sys.stderr)
 
-    folder = Path(str(parameters["output_dir"])) / profile
+    folder = Path(parameters["output_dir"]) / profile
     for number, notebook in enumerate(own, start=1):
         print(f"[{number}/{len(own)}] {notebook.stem}", file=sys.stderr)
-        started, results = time.monotonic(), folder / notebook.stem
-        runner.execute(notebook, parameters, results / notebook.name)
+        started = time.monotonic()
+        results = runner.reproduce(notebook, parameters)
         if args.refresh:
             runner.refresh(notebook, results / notebook.name, results)
         print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr)

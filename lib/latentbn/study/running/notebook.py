@@ -13,7 +13,7 @@ from IPython.display import Image, Markdown, display
 from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
-from latentbn.atomic import atomic_path
+from latentbn.atomic import atomic_path, clear_leftovers
 from latentbn.inputs.csv_output import csv_text
 from latentbn.plots.style import use_style
 from latentbn.study.data import paths
@@ -34,9 +34,11 @@ class Run:
         self.folder = Path(output_dir) / get_profile(profile).name / notebook
         self.profile = get_profile("paper" if from_results else profile)
         self.from_results = from_results
-        self.results: dict[str, Any] = {}
+        self.results: dict[str, Any] = {"profile": self.profile.name, "from_results": from_results}
         use_style()
-        self.record(profile=self.profile.name, from_results=from_results)
+        clear_leftovers(self.folder)
+        if not (self.folder / RESULTS_FILE).exists():  # An earlier run's stays until there is news.
+            self.record()
         if from_results:
             self.say(
                 "**Nothing is recomputed here: these are the stored results of a `paper` run.**"
@@ -103,7 +105,7 @@ class Run:
         """Add values to the notebook's `results.json`, which programs and the tests read."""
         self.results.update(values)
         with atomic_path(self.folder / RESULTS_FILE) as path:
-            path.write_text(json.dumps(self.results, indent=1, default=_plain))
+            path.write_text(json.dumps(self.results, indent=1, default=_plain), encoding="utf-8")
 
 
 def _plain(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Find the notebooks and run them through papermill, in the current interpreter."""
 
 import difflib
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -10,11 +11,17 @@ import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from papermill.translators import PythonTranslator
 
-from latentbn.atomic import atomic_path
+from latentbn.atomic import WriteError, atomic_path, clear_leftovers, scratch_path
 from latentbn.errors import InputError
 from latentbn.progress import TO_TERMINAL
 from latentbn.study.data import paths
+from latentbn.study.running.replacing import replace_folder, settle
+
+
+class NotebookFailed(RuntimeError):
+    """A notebook stopped for a reason other than bad input."""
 
 
 class _ThisInterpreter(AsyncKernelManager):
@@ -43,9 +50,14 @@ def find_notebooks(names: list[str] | None = None) -> list[Path]:
     return sorted(chosen) or notebooks
 
 
+def _verbatim(path: Path) -> str:
+    """A path that papermill reads as it stands, and not as a template or an address."""
+    return str(path.absolute()).replace("{", "{{").replace("}", "}}")
+
+
 def parameters_of(notebook: Path) -> set[str]:
     """The names in a notebook's parameters cell."""
-    return set(papermill.inspect_notebook(notebook))
+    return set(papermill.inspect_notebook(_verbatim(notebook), {}))
 
 
 def paper_minutes(notebook: Path) -> int:
@@ -59,17 +71,59 @@ def execute(notebook: Path, parameters: dict[str, Any], target: Path) -> None:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         papermill.execute_notebook(
-            notebook,
-            target,
+            _verbatim(notebook),
+            _verbatim(target),
             own,
             progress_bar=sys.stderr.isatty() and {"desc": notebook.stem, "leave": False},
             request_save_on_cell_execute=False,
             kernel_manager_class=_ThisInterpreter,
         )
     except papermill.PapermillExecutionError as error:
-        if error.ename == InputError.__name__:
+        if error.ename in (InputError.__name__, WriteError.__name__):
             raise InputError(error.evalue) from error
-        raise RuntimeError(f"{error.ename}: {error.evalue}\nSee {target}") from error
+        if re.match(r"\[(Errno|WinError) \d+\]", error.evalue):
+            raise InputError(f"The run for {target.parent} stopped: {error.evalue}") from error
+        raise NotebookFailed(f"{error.ename}: {error.evalue}") from error
+
+
+def _record_output_dir(executed: Path, output_dir: str, final: Path) -> None:
+    """Make an executed copy name the folder that it ends up in, so that it can be run again."""
+    copy = nbformat.read(executed, 4)
+    record = copy.metadata.papermill
+    record.output_path = str(final)
+    if "output_dir" in record.parameters:
+        record.parameters.output_dir = output_dir
+    for cell in copy.cells:
+        if "injected-parameters" in cell.metadata.get("tags", []):
+            cell.source = PythonTranslator.codify(record.parameters)
+    nbformat.write(copy, executed)
+
+
+def reproduce(notebook: Path, parameters: dict[str, Any]) -> Path:
+    """Run a notebook, and return its folder of results. Only a run that ends replaces those."""
+    output_dir, inner = parameters["output_dir"], Path(parameters["profile"], notebook.stem)
+    results = Path(output_dir) / inner
+    failed = results.with_name(f"{notebook.stem}.failed.ipynb")
+    real = results.resolve()  # Renaming needs the scratch folder on the disk that a link leads to.
+    with scratch_path(real) as scratch:
+        if real.exists() and not real.is_dir():
+            raise InputError(f"Cannot write into {results}, which is a file. Choose another --out.")
+        settle(real)
+        clear_leftovers(real.parent)
+        executed = scratch / inner / notebook.name
+        try:
+            execute(notebook, parameters | {"output_dir": str(scratch)}, executed)
+        except InputError as error:
+            raise InputError(str(error).replace(str(executed.parent), str(results))) from error
+        except NotebookFailed as error:
+            _record_output_dir(executed, output_dir, failed)
+            shutil.move(executed, failed)
+            raise NotebookFailed(f"{error}\nSee {failed}") from error
+        _record_output_dir(executed, output_dir, results / notebook.name)
+        replace_folder(real, executed.parent)
+        clear_leftovers(real)
+        failed.unlink(missing_ok=True)
+    return results
 
 
 def refresh(notebook: Path, executed: Path, results: Path) -> None:
