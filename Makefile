@@ -24,7 +24,7 @@ refresh: $(INSTALLED)
 	-cp output/paper/02_bn_construction/figure_01.png docs/
 
 $(INSTALLED): pyproject.toml data/constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit(f"Python 3.11 to 3.14 is needed, not {sys.version.split()[0]}. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint data/constraints.txt --editable ".[dev]"
 	touch $@
