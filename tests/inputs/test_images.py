@@ -16,7 +16,7 @@ INK[2:5, 2:6] = True
 
 
 def read(path, shape=(8, 8, 1), resize=False):
-    return np.asarray(read_images(path, shape, resize).rows)
+    return np.asarray(read_images(path, shape, resize).stored)
 
 
 def grey(path, value):
@@ -33,7 +33,7 @@ def test_linked_folders_and_files_are_read_under_their_own_names(tmp_path):
     (tmp_path / "images/.hidden").symlink_to("nowhere")
     inputs = read_images(tmp_path / "images", (8, 8, 1), False)
     assert inputs.names == ["cat/a.png", "cat/c.png", "dog/b.png"]
-    assert inputs.rows[:, 0, 0, 0].tolist() == [1, 2, 2]
+    assert inputs.stored[:, 0, 0, 0].tolist() == [1, 2, 2]
 
 
 @needs_links

@@ -8,7 +8,7 @@ import numpy as np
 from latentbn.attacks.checks import require_settings
 from latentbn.attacks.classifier import CompiledClassifier
 from latentbn.errors import InputError
-from latentbn.inputs.arrays import as_labels
+from latentbn.inputs.labels import as_labels
 
 # isort: split
 from art.attacks.attack import EvasionAttack
