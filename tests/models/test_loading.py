@@ -342,3 +342,15 @@ def test_a_flipped_byte_in_an_archive_is_called_damage(tmp_path):
     path.write_bytes(content)
     with pytest.raises(lb.InputError, match="damaged"):
         lb.load_model(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*destroy the mask")
+def test_padding_changes_nothing_in_stacked_lstms_from_before_keras_3_16(keras, tmp_path):
+    layers = keras.layers
+    embedding = layers.Embedding(3, 4, mask_zero=True, embeddings_initializer="ones")
+    stack = [embedding, layers.LSTM(3, return_sequences=True), layers.LSTM(3)]
+    keras.Sequential([keras.Input((None,)), *stack]).save(tmp_path / "model.h5")
+    with h5py.File(tmp_path / "model.h5", "r+") as file:
+        file.attrs["keras_version"] = "3.15.1"
+    model = lb.load_model(tmp_path / "model.h5")
+    np.testing.assert_allclose(model(np.array([[1, 2, 0, 0]])), model(np.array([[1, 2]])), 1e-5)

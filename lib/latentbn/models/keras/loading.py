@@ -22,8 +22,17 @@ from latentbn.models.keras.saved.graph import Builder
 _MAX_EXPANSION, _HARMLESS_BYTES = 100, 1 << 26
 
 
-def _is_keras_2(version: str | bytes) -> bool:
-    return not re.match(r"[3-9]\.", version.decode() if isinstance(version, bytes) else version)
+def _release(version: str | bytes) -> tuple[int, ...]:
+    """The major and minor number of the Keras that wrote a file. Only old ones leave it out."""
+    found = re.match(r"(\d+)\.(\d+)", version.decode() if isinstance(version, bytes) else version)
+    return tuple(map(int, found.groups())) if found else (2, 0)
+
+
+def _mend_masks(model: keras.Model, release: tuple[int, ...]) -> None:
+    if release < (3, 16):
+        masks.hand_on(model)
+    if release < (3,):
+        masks.require_same_masking(model)
 
 
 def _parse(text: str | bytes, keras_2: bool, path: Path) -> Any:
@@ -44,7 +53,8 @@ def _load_h5(path: Path) -> tuple[keras.Model, Any]:
     with file:
         if "model_config" not in file.attrs:
             raise InputError(f"{path} {formats.WEIGHTS_ALONE}")
-        keras_2 = _is_keras_2(file.attrs.get("keras_version", ""))
+        release = _release(file.attrs.get("keras_version", ""))
+        keras_2 = release < (3,)
         config = _parse(file.attrs["model_config"], keras_2, path)
         kinds = [entry["class_name"] for entry in description.objects(config)]
         if file.attrs.get("backend") in ("theano", b"theano") and "Conv" in " ".join(kinds):
@@ -52,8 +62,7 @@ def _load_h5(path: Path) -> tuple[keras.Model, Any]:
         builder = Builder(keras_2)
         model = builder.build(config)
         weights.fill_from_h5(model, file, builder.members)
-        if keras_2:
-            masks.require_same_masking(model)
+        _mend_masks(model, release)
         return model, json.loads(file.attrs.get("training_config", "null"))
 
 
@@ -63,18 +72,20 @@ def _load_archive(path: Path) -> tuple[keras.Model, Any]:
             if member.file_size > max(_HARMLESS_BYTES, _MAX_EXPANSION * member.compress_size):
                 raise Unsupported(f"a part that would unpack to {member.file_size:,} bytes")
         dated = "metadata.json" in archive.namelist()
-        keras_2 = dated and _is_keras_2(json.loads(archive.read("metadata.json"))["keras_version"])
+        metadata = json.loads(archive.read("metadata.json")) if dated else {}
+        release = _release(metadata.get("keras_version", keras.__version__))
+        keras_2 = release < (3,)
         config = _parse(archive.read("config.json"), keras_2, path)
         if keras_2:
             builder = Builder(keras_2, share=True)
             model = builder.build(config)
             with h5py.File(archive.extract("model.weights.h5", folder), "r") as file:
                 weights.fill_from_archive(model, file, builder.members)
-            masks.require_same_masking(model)
         else:
             if path.suffix != ".keras":  # Keras goes by the suffix alone.
                 path = shutil.copyfile(path, Path(folder) / "model.keras")
             model = keras.saving.load_model(path, compile=False, safe_mode=True)
+    _mend_masks(model, release)
     return model, config.get("compile_config")
 
 

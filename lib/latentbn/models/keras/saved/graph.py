@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from latentbn.models.keras.backend import keras
-from latentbn.models.keras.saved import layers, operations
+from latentbn.models.keras.saved import layers, masks, operations
 from latentbn.models.keras.saved.description import Unsupported
 
 Entry = dict[str, Any]
@@ -111,9 +111,8 @@ class Builder:
             settings[key] = [self.build(item) for item in value] if many else self.build(value)
         kind = resolved["class_name"]
         layer = getattr(keras.layers, kind)(**settings) if inner else _deserialize(resolved)
-        for part in layer._flatten_layers() if self.keras_2 else ():
-            if isinstance(part, (*_RECURRENT, keras.layers.TimeDistributed)):
-                part.supports_masking = True  # Keras 3.16 would not hand a padding mask on.
+        if self.keras_2:
+            masks.hand_on(layer)
         return layer
 
     def _sequential(self, entry: Entry) -> keras.Model:

@@ -1,4 +1,4 @@
-"""Refuse a Keras 2 model whose padding mask Keras 3 would treat differently."""
+"""Treat a padding mask as the Keras that wrote the file did, or refuse the file."""
 
 import warnings
 from collections.abc import Callable
@@ -12,6 +12,13 @@ from latentbn.models.keras.saved.description import Unsupported
 kinds = keras.layers
 _REFILLING = (kinds.Multiply, kinds.Maximum, kinds.Minimum)
 _JOINING = (*_REFILLING, kinds.Add, kinds.Subtract, kinds.Average, kinds.Concatenate)
+
+
+def hand_on(layer: keras.Layer) -> None:
+    """Let recurrent layers hand a mask to the next layer, as they did before Keras 3.16."""
+    for part in layer._flatten_layers():
+        if isinstance(part, kinds.RNN | kinds.Bidirectional | kinds.TimeDistributed):
+            part.supports_masking = True
 
 
 def _masked_calls(model: keras.Model) -> list[tuple[keras.Layer, bool]]:
@@ -45,7 +52,7 @@ def require_same_masking(model: keras.Model) -> None:
     """Where branches meet, Keras 2 kept any one's mask and left padded steps as they were.
 
     Keras 3 keeps a mask only if all branches have one, and some of its joins refill the padded
-    steps, which a layer that ignores masks then sees. Its attention takes the mask off its input.
+    steps, which a layer that ignores masks then sees. Its attention unmasks its input.
     """
     layers = model._flatten_layers()
     if not any(isinstance(x, kinds.Masking) or getattr(x, "mask_zero", False) for x in layers):
