@@ -37,7 +37,7 @@ def valid_name(name: str) -> str:
 
 def _stand_in(kind: str, settings: Settings) -> tuple[str, Settings]:
     """The Keras 3 layer that does in inference what this kind did, where it has another name."""
-    common = {key: settings[key] for key in ("name", "dtype") if key in settings}
+    common: Settings = {key: settings[key] for key in ("name", "dtype") if key in settings}
     if kind in ("RandomHeight", "RandomWidth"):
         return "Identity", common
     if kind == "ThresholdedReLU":
