@@ -66,7 +66,8 @@ def require_within(x: np.ndarray, bounds: Bounds) -> None:
         at = np.unravel_index(outside.argmax(), x.shape)
         values, where = x, ""
         if bounds[0].ndim:
-            values, where = x[:, *at[1:]], f" at position {list(map(int, at[1:]))}"
+            position = [int(index) for index in at[1:]]
+            values, where = np.moveaxis(x, 0, -1)[tuple(position)], f" at position {position}"
         raise InputError(
             f"The inputs{where} range from {values.min():g} to {values.max():g}, outside "
             f"clip_values ({low[at]:g}, {high[at]:g}). Rescale them, or pass their range as "
