@@ -40,7 +40,9 @@ def notebook_folder(tmp_path_factory):
         environment = os.environ | {"LATENTBN_DATA": str(folder / "no-data"), TO_TERMINAL: "1"}
         source = paths.bundled("notebooks", f"{name}.ipynb")
         command = [sys.executable, "-m", "papermill", source, "executed.ipynb", "--no-progress-bar"]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=folder, env=environment, capture_output=True, text=True, encoding="utf-8"
+        )
         assert done.returncode == 0, done.stderr[-3000:]
         assert not (folder / "no-data").exists()
         return folder
@@ -52,7 +54,9 @@ def notebook_folder(tmp_path_factory):
 def results_of(notebook_folder):
     def read(name):
         return json.loads(
-            (notebook_folder(name) / "output/quick" / name / "results.json").read_text()
+            (notebook_folder(name) / "output/quick" / name / "results.json").read_text(
+                encoding="utf-8"
+            )
         )
 
     return read

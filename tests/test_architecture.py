@@ -61,7 +61,7 @@ def test_imports_point_one_way(path):
 
 def frameworks_after(script, *arguments, cwd=None):
     command = [sys.executable, "-c", script + FRAMEWORKS, *arguments]
-    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, encoding="utf-8")
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 

@@ -15,13 +15,15 @@ RUNNABLE = re.compile(r"^```(python|console)\n(.*?)^```", re.M | re.S)
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if RUNNABLE.search(p.read_text())], ids=lambda p: p.name
+    "page",
+    [p for p in PAGES if RUNNABLE.search(p.read_text(encoding="utf-8"))],
+    ids=lambda p: p.name,
 )
 def test_examples_run(page, tmp_path, monkeypatch, capsys):
     """Python blocks share their names. A console block's output must start as shown."""
     monkeypatch.chdir(tmp_path)
     names, skipped = {}, False
-    for language, block in RUNNABLE.findall(page.read_text()):
+    for language, block in RUNNABLE.findall(page.read_text(encoding="utf-8")):
         if "import torch" in block and not find_spec("torch"):
             skipped = True
             continue
@@ -38,12 +40,12 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
     assert not [link for link in links if not (page.parent / link).exists()]
 
 
 def test_every_option_is_in_the_command_reference():
-    reference = (ROOT / "docs" / "commands.md").read_text()
+    reference = (ROOT / "docs" / "commands.md").read_text(encoding="utf-8")
     for command in build_parser()._subparsers._group_actions[0].choices.values():
         for option in re.findall(r"\[(--?[a-z-]+)", command.format_usage()):
             assert option in reference or option == "-h"

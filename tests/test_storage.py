@@ -78,8 +78,10 @@ def test_damage_and_later_versions_are_refused(saved, dense_model, tmp_path):
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
-    (tmp_path / "file").write_text("old")
+    (tmp_path / "file").write_text("old", encoding="utf-8")
     with pytest.raises(KeyboardInterrupt), atomic_path(tmp_path / "file") as partial:
-        partial.write_text("half")
+        partial.write_text("half", encoding="utf-8")
         raise KeyboardInterrupt
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("file", "old")]
+    assert [(path.name, path.read_text(encoding="utf-8")) for path in tmp_path.iterdir()] == [
+        ("file", "old")
+    ]

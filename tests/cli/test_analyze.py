@@ -41,7 +41,7 @@ def test_tables_and_report(work):
     assert importance["layer"].unique().tolist() == ["'=1+1", "<script>$_$"]
     assert pd.read_csv(work / "out" / "sensitivity.csv").shape == (6, 12)
     assert pd.read_csv(work / "out" / "pairwise.csv").columns[2] == "'=1+1:0"
-    page = (work / "out" / "report.html").read_text()
+    page = (work / "out" / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page
     assert "should be new to the network" in page
@@ -71,14 +71,16 @@ def test_check_gates_on_a_shift_and_matches_columns_by_name(work, rows, tmp_path
 
 
 def test_a_spreadsheets_csv_gives_the_same_analysis(work, rows, tmp_path):
-    text = write_table(rows[:600], tmp_path / "x.csv", sep=";", decimal=",").read_text()
+    text = write_table(rows[:600], tmp_path / "x.csv", sep=";", decimal=",").read_text(
+        encoding="utf-8"
+    )
     (tmp_path / "x.csv").write_bytes(
         f"Export März\n\n{text};;;;;\n".replace("\n", "\r\n").encode("cp1252")
     )
     assert run("analyze", work / "model.keras", tmp_path / "x.csv", "--out", tmp_path / "out") == 0
-    assert (tmp_path / "out/importance.csv").read_text() == (
+    assert (tmp_path / "out/importance.csv").read_text(encoding="utf-8") == (
         work / "out/importance.csv"
-    ).read_text()
+    ).read_text(encoding="utf-8")
 
 
 def test_refusals_are_one_line_and_leave_an_earlier_analysis_whole(work, rows, tmp_path, capsys):
@@ -116,13 +118,13 @@ def test_refusals_are_one_line_and_leave_an_earlier_analysis_whole(work, rows, t
 
 
 def test_a_users_files_are_not_overwritten(work, tmp_path, capsys):
-    (tmp_path / "report.html").write_text("mine")
+    (tmp_path / "report.html").write_text("mine", encoding="utf-8")
     assert run("analyze", work / "model.keras", work / "x.csv", "--out", tmp_path) == 2
     assert run("check", work / "out", work / "x.csv", "--out", work / "x.csv") == 2
     assert run("check", work / "out", work / "x.csv", "--out", work / "out" / "monitor.npz") == 2
     assert run("check", tmp_path, work / "x.csv") == 2
     assert "has no analysis.json" in capsys.readouterr().err
-    assert (tmp_path / "report.html").read_text() == "mine"
+    assert (tmp_path / "report.html").read_text(encoding="utf-8") == "mine"
 
 
 def analyze_and_check(model_file, x, shifted, folder, *options):

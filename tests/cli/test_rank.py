@@ -34,7 +34,7 @@ def test_writes_features_best_first(rank, table, tmp_path):
     assert ranking["feature"][0] == "signal" and ranking["relevance"].is_monotonic_decreasing
     assert ranking["relevance"].sum() == pytest.approx(1, abs=1e-5)
     assert rank(table, "--out", tmp_path / "new" / "ranking.csv") == (0, "", "")
-    assert (tmp_path / "new" / "ranking.csv").read_text() == out
+    assert (tmp_path / "new" / "ranking.csv").read_text(encoding="utf-8") == out
 
 
 def test_a_spreadsheet_export_gets_the_same_ranking(rank, table):
@@ -69,9 +69,9 @@ def test_without_a_header_columns_are_numbered(rank, table):
 )
 def test_refusals_leave_the_output_alone(rank, table, tmp_path, change, target, message):
     earlier = tmp_path / "ranking.csv"
-    earlier.write_text("earlier")
+    earlier.write_text("earlier", encoding="utf-8")
     status, out, err = rank(table.assign(**change), "--out", earlier, target=target)
-    assert (status, out, earlier.read_text()) == (2, "", "earlier")
+    assert (status, out, earlier.read_text(encoding="utf-8")) == (2, "", "earlier")
     assert message in err and "Traceback" not in err
 
 

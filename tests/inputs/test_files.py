@@ -31,8 +31,8 @@ def test_every_kind_of_file_gives_the_same_inputs(tmp_path):
     table.to_csv(tmp_path / "bare.csv", index=False, header=False)
     table.add_prefix("p").to_csv(tmp_path / "named.csv", sep=";", index=False, encoding="utf-16")
     folder = write_images(tmp_path / "images")
-    (folder / ".DS_Store").write_text("")
-    (folder / "a" / "._0.png").write_text("")
+    (folder / ".DS_Store").write_text("", encoding="utf-8")
+    (folder / "a" / "._0.png").write_text("", encoding="utf-8")
     for name in ("x.npy", "x.npz", "bare.csv", "named.csv", "images"):
         found = read(tmp_path / name, scale=1 / 255)
         np.testing.assert_array_equal(found, PIXELS[..., None].astype("float32") / 255)
@@ -78,7 +78,7 @@ def test_truncated_file_is_named(tmp_path, name, length):
 
 
 def test_table_loses_its_id_and_label_and_is_matched_by_name(tmp_path):
-    (tmp_path / "t.csv").write_text("id;b;a;Label\n7;0,5;1,5;1\n9;2,5;3,5;0\n")
+    (tmp_path / "t.csv").write_text("id;b;a;Label\n7;0,5;1,5;1\n9;2,5;3,5;0\n", encoding="utf-8")
     with pytest.warns(lb.LatentbnWarning, match="looks like"):
         assert read(tmp_path / "t.csv", (2,)).tolist() == [[0.5, 1.5], [2.5, 3.5]]
     assert read(tmp_path / "t.csv", (2,), columns=["a", "b"]).tolist() == [[1.5, 0.5], [3.5, 2.5]]
@@ -87,7 +87,7 @@ def test_table_loses_its_id_and_label_and_is_matched_by_name(tmp_path):
 
 
 def test_table_of_the_wrong_width_names_the_remedy(tmp_path):
-    (tmp_path / "t.csv").write_text("a,b,kind\n0.5,1.5,1\n2.5,3.5,0\n")
+    (tmp_path / "t.csv").write_text("a,b,kind\n0.5,1.5,1\n2.5,3.5,0\n", encoding="utf-8")
     with pytest.raises(lb.InputError, match=r"3 feature columns.*--ignore"):
         read(tmp_path / "t.csv", (2,))
     assert read(tmp_path / "t.csv", (2,), ignore=["kind"]).shape == (2, 2)

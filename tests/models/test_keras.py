@@ -250,6 +250,7 @@ def test_commands_choose_their_backend_and_gpu_settings_and_the_library_asks(
         env=clean | {"KERAS_BACKEND": "jax"},
         capture_output=True,
         text=True,
+        encoding="utf-8",
     )
     assert "Keras is set to jax. Set KERAS_BACKEND=tensorflow" in done.stdout
     assert done.stdout.endswith("0 False true\n"), done.stderr

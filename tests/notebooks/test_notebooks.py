@@ -28,7 +28,7 @@ def test_runs_quietly_and_records_results(name, notebook_folder, results_of):
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
 def test_is_committed_with_clean_paper_outputs(name):
-    outputs, text = outputs_of(NOTEBOOKS[name]), NOTEBOOKS[name].read_text()
+    outputs, text = outputs_of(NOTEBOOKS[name]), NOTEBOOKS[name].read_text(encoding="utf-8")
     assert {out.output_type for out in outputs} <= {"display_data", "execute_result"}
     assert "Profile paper" in text
     assert "Profile quick" not in text

@@ -66,7 +66,7 @@ def test_cifar_archive_is_unpacked_in_order_and_only_with_its_checksum(
 ):
     images = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype="uint8")
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+    with tarfile.open(fileobj=packed, mode="w:gz", encoding="utf-8") as archive:
         for name, i in (("data_batch_2", 1), ("test_batch", 2), ("data_batch_1", 0)):
             content = pickle.dumps(
                 {b"data": images[i].transpose(2, 0, 1).reshape(1, -1), b"labels": [i]}

@@ -13,7 +13,7 @@ import pandas as pd
 
 from latentbn.errors import InputError, LatentbnWarning
 from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
-from latentbn.inputs.images import IMAGE_SUFFIXES, read_images
+from latentbn.inputs.images import IMAGE_SUFFIXES, printable, read_images
 from latentbn.inputs.labels import LABEL_NAMES
 from latentbn.inputs.numpy_files import map_npy, open_arrays, read_npz
 from latentbn.inputs.tables import feature_columns, find_column, read_table
@@ -132,9 +132,9 @@ def load_inputs(
     """
     scale = float(scale) if isinstance(scale, Real) else scale
     require_scaling(scale, offset)
-    source, key = str(path), None
+    source, key = printable(path), None
     if ".npz:" in source.lower() and not Path(path).exists():
-        path, key = source.rsplit(":", 1)
+        path, key = str(path).rsplit(":", 1)
     path = Path(path)
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")

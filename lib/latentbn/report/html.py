@@ -9,6 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from latentbn import __version__
+from latentbn.inputs.images import printable
 
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("latentbn.report", ""), autoescape=True)
 
@@ -27,4 +28,5 @@ def table_html(table: pd.DataFrame) -> str:
 
 def render(template: str, heading: str, **values: Any) -> str:
     """Fill in a template that extends `base.html.jinja`."""
-    return _TEMPLATES.get_template(template).render(heading=heading, version=__version__, **values)
+    page = _TEMPLATES.get_template(template).render(heading=heading, version=__version__, **values)
+    return printable(page)  # A file's name need not be UTF-8.

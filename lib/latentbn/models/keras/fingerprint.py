@@ -71,7 +71,12 @@ def _structure(operation: Any) -> str:
 def digests(model: keras.Model) -> Fingerprint:
     """The digests of the weights, and of the settings, constants and wiring."""
     weights = unordered_digest(array_digest(weight.numpy()) for weight in model.weights)
-    return Fingerprint("a Keras model", keras.__version__, weights, _structure(model))
+    # Whether a recurrent layer hands a padding mask on depends on the Keras that wrote its file.
+    layers = model._flatten_layers()
+    padded = any(isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", 0) for x in layers)
+    masks = [x.supports_masking for x in layers if padded and getattr(x, "return_sequences", 0)]
+    structure = digest(_structure(model), sorted(masks))
+    return Fingerprint("a Keras model", keras.__version__, weights, structure)
 
 
 def version_1_fingerprint(model: keras.Model) -> str:

@@ -16,6 +16,7 @@ from PIL import Image as Pillow
 from latentbn.atomic import atomic_path, clear_leftovers
 from latentbn.inputs.csv_output import csv_text
 from latentbn.plots.style import use_style
+from latentbn.process import claim_process
 from latentbn.study.data import paths
 from latentbn.study.data.profiles import get_profile
 
@@ -35,6 +36,7 @@ class Run:
         self.profile = get_profile("paper" if from_results else profile)
         self.from_results = from_results
         self.results: dict[str, Any] = {"profile": self.profile.name, "from_results": from_results}
+        claim_process()
         use_style()
         clear_leftovers(self.folder)
         if not (self.folder / RESULTS_FILE).exists():  # An earlier run's stays until there is news.
