@@ -137,6 +137,7 @@ def test_labels_become_class_numbers():
     assert class_numbers(folders, predicted, 12)[0].tolist() == list(range(12))
     assert class_numbers(np.sort(folders), predicted, 12)[0].tolist() == list(range(12))
     assert class_numbers([1, -1, 1], predicted[:3], 2)[0].tolist() == [1, 0, 1]
+    assert class_numbers(["é", "e\u0301", "a"], predicted[:3], 2)[0].tolist() == [1, 1, 0]
     assert class_numbers(["b", "b"], predicted[:2], 2, ["a", "b"])[0].tolist() == [1, 1]
     with pytest.raises(lb.InputError, match="The labels are a, b, but the model has 3 classes"):
         class_numbers(["b", "a"], predicted[:2], 3)

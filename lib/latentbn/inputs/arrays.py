@@ -264,9 +264,8 @@ def as_inputs(
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"The inputs are not numbers of one shape: {error}") from error
     elif columns and inputs.columns and (order := _column_order(list(inputs.columns), columns)):
-        flat = inputs.values(slice(None)).reshape(len(inputs), -1)[:, order]
-        names = [inputs.name(row) for row in range(len(inputs))]
-        inputs = Inputs(flat, inputs.source, None, names, columns, stored_labels=inputs.labels)
+        flat = inputs.stored.reshape(len(inputs.stored), -1)
+        inputs = replace(inputs, stored=flat[:, order], columns=columns, recording=None)
     rows, source = inputs.stored, inputs.source
     if rows.dtype.kind not in "biuf" or rows.ndim == 0:
         raise InputError(

@@ -69,7 +69,9 @@ def class_numbers(
         )
     numeric = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)
     whole = labels.dtype.kind == "f" and not (labels % 1).any()
-    texts = (labels.astype(int) if whole else labels).astype(str)
+    # macOS spells the accents in folder names another way.
+    texts = pd.Series(labels.astype(int) if whole else labels, dtype=str).str.normalize("NFC")
+    texts = texts.to_numpy(str)
     if names is not None and set(texts) <= set(names):
         return pd.Index(names).get_indexer(texts), list(names)
     found, numbers = np.unique(texts, return_inverse=True)
