@@ -34,6 +34,7 @@ _EXPORTS = {
         "sensitivity",
         "uncovered",
     ],
+    "ranking": ["rank_columns"],
     "svm": ["BayesianFeatureSelector", "BayesianSVC"],
 }
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}

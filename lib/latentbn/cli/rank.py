@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import argparse
 import sys
-import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from latentbn.atomic import atomic_path, require_output_file
 from latentbn.cli.reading import add_table_arguments
-from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.tables.numbers import is_missing
+from latentbn.errors import InputError
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from latentbn.ranking import Ranking
 
-MAX_CLASSES = 100
+PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("table", type=Path, metavar="TABLE", help="a CSV file with one row per example")
     add("--target", required=True, metavar="COLUMN", help="the column of class labels")
     add("--out", type=Path, metavar="FILE", help="where to write (default: standard output)")
+    add("--select", action="store_true", help="also find the fewest columns that predict as well")
+    add("--plot", type=Path, metavar="FILE", help="draw the relevances and errors; runs --select")
     add("--kernel", choices=["gaussian", "linear"], default="gaussian", help="default: gaussian")
-    add("--starts", type=_count, default=1, metavar="N", help="average N fits, and give the spread")
-    add("--max-samples", type=_count, metavar="N", help="fit on N rows drawn at random")
-    add("--seed", type=int, default=0, help="for --starts and --max-samples (default: 0)")
+    add("--starts", type=_count, default=1, metavar="N", help="descents per fit (default: 1)")
+    add("--max-samples", type=_count, metavar="N", help="rows per fit (default: 1000 to 2000)")
+    add("--seed", type=int, default=0, help="for the samples and the starts (default: 0)")
     add_table_arguments(parser)
 
 
@@ -39,78 +39,62 @@ def _count(text: str) -> int:
 
 
 def run(args: argparse.Namespace) -> int:
-    """Write a CSV of feature and relevance, best first."""
+    """Write a CSV of feature and relevance, best first, and the verdict to standard error."""
     from latentbn.inputs.csv_output import csv_text
-    from latentbn.inputs.tables import feature_columns, find_column, read_table
+    from latentbn.inputs.tables import read_table
+    from latentbn.ranking import rank_columns
 
-    require_output_file("--out", args.out, [args.table])
+    _check_outputs(args)
     table = read_table(args.table, decimal=args.decimal, header=args.header, encoding=args.encoding)
-    target = find_column(table, args.target)
-    labels = _class_labels(table[target])
-    features = feature_columns(table, exclude=[target, *args.ignore], keep=args.keep)
-    text = csv_text(_ranking(features, labels, args))
-    if args.out is None:
-        try:
-            sys.stdout.write(text)
-        except UnicodeEncodeError:  # the locale cannot spell a column's name
-            sys.stdout.buffer.write(text.encode())
-        return 0
-    with atomic_path(args.out) as path:
-        path.write_text(text, encoding="utf-8")
+    ranking = rank_columns(
+        table,
+        args.target,
+        ignore=args.ignore,
+        keep=args.keep,
+        kernel=args.kernel,
+        n_starts=args.starts,
+        max_samples=args.max_samples,
+        select=args.select or args.plot is not None,
+        random_state=args.seed % 2**32,
+    )
+    for line in ranking.summary().splitlines():
+        print(f"note: {line}", file=sys.stderr)
+    _write(csv_text(ranking.table), args.out)
+    if args.plot is not None:
+        _draw(ranking, args.plot)
     return 0
 
 
-def _class_labels(column: pd.Series) -> pd.Series:
-    if column.isna().any():
-        raise InputError(
-            f"Line {column.isna().idxmax()}, column {column.name!r}: the label is missing. "
-            "Fill it in or remove the row."
-        )
-    counts = column.value_counts()
-    if len(counts) == 1:
-        raise InputError(
-            f"Column {column.name!r} holds one class only, '{counts.index[0]}'. "
-            "Give --target a column with two or more."
-        )
-    if len(counts) > min(MAX_CLASSES, max(2, len(column) / 2)):
-        raise InputError(
-            f"Column {column.name!r} has {len(counts):,} different values in {len(column):,} rows. "
-            f"--target needs class labels, at most {MAX_CLASSES}: group the values, or choose "
-            "another column."
-        )
-    labels = column.astype(str)
-    if missing := [label for label in labels.unique() if is_missing(label)]:
-        message = f"The label {missing[0]!r} in {column.name!r} counts as a class, not as missing."
-        warnings.warn(message, LatentbnWarning, stacklevel=2)
-    elif labels.str.casefold().nunique() < len(counts):
-        message = f"Labels in {column.name!r} that differ only in letter case are separate classes."
-        warnings.warn(message, LatentbnWarning, stacklevel=2)
-    elif counts.min() == 1:
-        message = f"Class '{counts.idxmin()}' in {column.name!r} has one row only. Is it a typo?"
-        warnings.warn(message, LatentbnWarning, stacklevel=2)
-    return labels
+def _check_outputs(args: argparse.Namespace) -> None:
+    require_output_file("--out", args.out, [args.table])
+    require_output_file("--plot", args.plot, [args.table])
+    if args.plot is None:
+        return
+    if args.plot.suffix.lower() not in PLOT_FORMATS:
+        raise InputError(f"--plot {args.plot} must end in one of {', '.join(PLOT_FORMATS)}.")
+    if args.out is not None and args.out.resolve() == args.plot.resolve():
+        raise InputError("--out and --plot name the same file. Give each its own.")
 
 
-def _ranking(features: pd.DataFrame, labels: pd.Series, args: argparse.Namespace) -> pd.DataFrame:
-    import pandas as pd
+def _write(text: str, target: Path | None) -> None:
+    if target is not None:
+        with atomic_path(target) as path:
+            path.write_text(text, encoding="utf-8")
+        return
+    try:
+        sys.stdout.write(text)
+    except UnicodeEncodeError:  # the locale cannot spell a column's name
+        sys.stdout.buffer.write(text.encode())
 
-    from latentbn.svm.classifier import MAX_ROWS, BayesianSVC
 
-    if min(len(features), args.max_samples or len(features)) > MAX_ROWS:
-        raise InputError(
-            f"{args.table} has {len(features):,} rows, and a fit takes at most {MAX_ROWS:,}. "
-            "Use --max-samples, for example --max-samples 2000, to fit on a random sample."
-        )
-    model = BayesianSVC(
-        args.kernel,
-        n_starts=args.starts,
-        max_samples=args.max_samples,
-        random_state=args.seed % 2**32,
-    ).fit(features, labels)
-    ranking = pd.DataFrame({"feature": features.columns, "relevance": model.relevances_})
-    if args.starts > 1:
-        ranking["spread"] = model.relevances_std_
-    numbers = ranking.columns[1:]
-    ranking[numbers] = ranking[numbers].map(lambda value: float(f"{value:.6g}"))
-    # Ties go by name, so that the order of the columns does not matter.
-    return ranking.sort_values(["relevance", "feature"], ascending=[False, True])
+def _draw(ranking: Ranking, target: Path) -> None:
+    import matplotlib.pyplot as plt
+
+    from latentbn.plots.style import use_style
+    from latentbn.plots.svm import column_ranking
+
+    use_style()
+    figure = column_ranking(ranking)
+    with atomic_path(target) as path:
+        figure.savefig(path, dpi=150)
+    plt.close(figure)

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from latentbn.plots.style import PALETTE
+from latentbn.ranking import Ranking
 
 _CLASS_COLORS = LinearSegmentedColormap.from_list("classes", [PALETTE[0], "white", PALETTE[1]])
 _LINE_STYLES = ("-", "--", "-.", ":")
@@ -144,15 +145,43 @@ def relevance_spread(by_start: np.ndarray, is_true: np.ndarray, shown: int) -> F
     return figure
 
 
-def selection(results: pd.DataFrame, chosen: int) -> Figure:
-    """A selector's `cv_results_` as error against k, with the k that it chose."""
-    figure, (ax,) = _panels(1, 6, 3.2)
+def _draw_selection(ax: Axes, results: pd.DataFrame, chosen: int, label: str) -> None:
     error = 1 - results["mean_test_score"]
     ax.errorbar(
         results["n_features"], error, results["standard_error"], fmt="o-", ms=3.5, capsize=2
     )
     ax.axvline(chosen, color=PALETTE[1], ls="--", label=f"chosen: k = {chosen}")
     ax.set_xlabel("number of top features, k")
-    _label_errors(ax, "cross-validation error")
+    _label_errors(ax, label)
     ax.legend()
+
+
+def selection(results: pd.DataFrame, chosen: int) -> Figure:
+    """A selector's `cv_results_` as error against k, with the k that it chose."""
+    figure, (ax,) = _panels(1, 6, 3.2)
+    _draw_selection(ax, results, chosen, "cross-validation error")
+    return figure
+
+
+def column_ranking(ranking: Ranking, shown: int = 30) -> Figure:
+    """The best columns' relevances and, if there was a selection, its error against k."""
+    best, chosen = ranking.table[:shown], ranking.selection
+    figure, axes = _panels(2 if chosen else 1, 10 if chosen else 6, max(3.4, 1.4 + 0.2 * len(best)))
+    ax, places = axes[0], np.arange(len(best))
+    for passed, color, verb in (True, PALETTE[0], "better"), (False, "0.7", "no better"):
+        if (rows := (best["beats_shuffled"] == passed).to_numpy()).any():
+            label = f"{verb} than its shuffled copy"
+            ax.barh(places[rows], best["relevance"][rows], color=color, label=label)
+    dots = ax.plot(ranking.fits[best["feature"]].T.to_numpy(), places, ".", color="0.15", ms=3)
+    dots[0].set_label("one fit")
+    names = [name if len(name) <= 30 else name[:29] + "…" for name in map(str, best["feature"])]
+    ax.set_yticks(places, names, parse_math=False)
+    ax.set(xlabel="relevance", ylim=(len(best) - 0.4, -0.6))
+    if len(best) < len(ranking.table):
+        ax.set_ylabel(f"the top {len(best)} of {len(ranking.table):,} columns")
+    figure.legend(loc="outside lower left", ncols=3, frameon=False)
+    if chosen:
+        _draw_selection(axes[1], chosen.path, len(chosen.columns), "balanced cross-validation error")
+    warning = "" if ranking.beats_chance else ": no better than chance, so the order means nothing"
+    figure.suptitle(f"Held-out AUC {ranking.score:.2f}{warning}")
     return figure

@@ -44,6 +44,8 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         Evaluations of the evidence per descent.
     max_samples : int or None
         Fit on at most this many rows, drawn class by class. Needed beyond 5,000 rows.
+    groups : array of shape (features,) or None
+        Features with the same entry share one κa, as the indicators of one category should.
     random_state : int, RandomState or None
         Seeds the restarts and the draw of rows.
 
@@ -76,6 +78,7 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         prior_width: float | str | None = "auto",
         max_iter: int = 30,
         max_samples: int | None = None,
+        groups: ArrayLike | None = None,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.kernel = kernel
@@ -84,12 +87,15 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         self.prior_width = prior_width
         self.max_iter = max_iter
         self.max_samples = max_samples
+        self.groups = groups
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit the hyperparameters and the latent function."""
         self._check_settings()
         features, labels = check_training_data(self, X, y)
+        if self.groups is not None and np.shape(self.groups) != features.shape[1:]:
+            raise InputError(f"groups needs one entry for each of {features.shape[1]} features.")
         self.classes_, codes = np.unique(labels, return_inverse=True)
         random = check_random_state(self.random_state)
         rows = self._choose_rows(codes, random)
@@ -193,15 +199,21 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         self, x: np.ndarray, y: np.ndarray, random: np.random.RandomState
     ) -> HyperparameterPosterior:
         n_rows, n_features = x.shape
-        automatic = 1.0 if n_features > n_rows else None
+        groups = None
+        if self.groups is not None:
+            groups = np.unique(np.asarray(self.groups)[self.varying_], return_inverse=True)[1]
+        n_parameters = n_features if groups is None else groups.max() + 1
+        automatic = 1.0 if n_parameters > n_rows else None
         width = automatic if isinstance(self.prior_width, str) else self.prior_width
         # With κa near 1 all rows would be far apart, and the gradient would vanish.
         first = KERNELS[self.kernel](np.full(n_features, 1 / n_features))
         shifts = random.normal(0, START_SPREAD, (self.n_starts - 1, len(first.logs)))
+        if groups is not None:
+            shifts[:, -n_features:] = shifts[:, -n_features:][:, groups]
         starts = [first, *(first.from_logs(first.logs + shift) for shift in shifts)]
         return HyperparameterPosterior(
             [
-                descend(x, y, start, width, self.max_iter)
+                descend(x, y, start, width, self.max_iter, groups)
                 for start in _progress_if_several(starts, "Starts")
             ]
         )

@@ -87,6 +87,11 @@ class LatentPosterior:
         support = self.alpha > 0
         return factorize(self.kernel.matrix(self.x[support]), self.alpha[support])
 
+    def mean(self, x: np.ndarray) -> np.ndarray:
+        """μ = k'v at each row of `x`, without the far dearer variance."""
+        support = self.alpha > 0
+        return (self.y * self.alpha)[support] @ self.kernel.matrix(self.x[support], x)
+
     def mean_and_variance(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """μ = k'v and σ² = k(x, x) - k'A⁻¹k at each row of `x`."""
         support = self.alpha > 0

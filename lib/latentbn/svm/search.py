@@ -25,12 +25,18 @@ class Minimum(NamedTuple):
 
 
 def descend(
-    x: np.ndarray, y: np.ndarray, start: Kernel, prior_width: float | None, max_iter: int
+    x: np.ndarray,
+    y: np.ndarray,
+    start: Kernel,
+    prior_width: float | None,
+    max_iter: int,
+    groups: np.ndarray | None = None,
 ) -> Minimum:
     """Run Rprop on the logarithms of the hyperparameters, and keep the best point seen.
 
     The evidence jumps whenever a support vector comes or goes. That stalls methods with a line
-    search, while Rprop, which follows the gradient's signs, steps over the jumps.
+    search, while Rprop, which follows the gradient's signs, steps over the jumps. Features with
+    the same number in `groups` take the same steps, so κa that start equal stay equal.
     """
     logs, alpha = start.logs, None
     steps, last_signs = np.full(len(logs), FIRST_STEP), np.zeros(len(logs))
@@ -46,6 +52,8 @@ def descend(
             deviations = (relevance_logs - relevance_logs.mean()) / prior_width
             penalty = deviations @ deviations / 2
             gradient[-x.shape[1] :] += deviations / prior_width
+        if groups is not None:
+            gradient[-len(groups) :] = np.bincount(groups, gradient[-len(groups) :])[groups]
         visited.append((energy + penalty, energy, LatentPosterior(kernel, x, y, alpha)))
 
         signs = np.sign(gradient)

@@ -1,5 +1,6 @@
 """Forward selection along a ranking of the features."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +30,30 @@ def fewest_features(means: list[float], standard_errors: list[float]) -> int:
     """The smallest k whose score is within one standard error of the best score."""
     best = int(np.argmax(means))
     return int(np.argmax(np.array(means) >= means[best] - standard_errors[best])) + 1
+
+
+def forward_search(
+    search: GridSearchCV, subsets: Iterator[np.ndarray], labels: np.ndarray, patience: int
+) -> tuple[dict[str, list[Any]], int]:
+    """Run `search` on the top 1, 2, ... features; return the scores, and how many to keep."""
+    results: dict[str, list[Any]] = {
+        name: [] for name in ("n_features", "mean_test_score", "standard_error", "params")
+    }
+    # An iterator has no length, so the bar promises no end: the search mostly stops early.
+    for k, x in enumerate(progress(subsets, "Features"), start=1):
+        scores = search.fit(x, labels).cv_results_
+        best = scores["rank_test_score"].argmin()
+        if not np.isfinite(scores["mean_test_score"][best]):
+            raise InputError("A fold could not be scored. Use fewer folds or another scoring.")
+        results["n_features"].append(k)
+        results["mean_test_score"].append(scores["mean_test_score"][best])
+        degrees_of_freedom = max(search.n_splits_ - 1, 1)
+        results["standard_error"].append(scores["std_test_score"][best] / degrees_of_freedom**0.5)
+        results["params"].append(scores["params"][best])
+        chosen = fewest_features(results["mean_test_score"], results["standard_error"])
+        if k - chosen >= patience:
+            break
+    return results, chosen
 
 
 class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
@@ -110,27 +135,9 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         search = self._grid_search(x, labels)
         self._rank(x, labels)
 
-        results: dict[str, list[Any]] = {
-            name: [] for name in ("n_features", "mean_test_score", "standard_error", "params")
-        }
-        # An iterator has no length, so the bar promises no end: the search mostly stops early.
-        sizes = iter(range(1, len(self.order_[: self.max_features]) + 1))
-        for k in progress(sizes, "Features"):
-            scores = search.fit(x[:, np.sort(self.order_[:k])], labels).cv_results_
-            best = scores["rank_test_score"].argmin()
-            if not np.isfinite(scores["mean_test_score"][best]):
-                raise InputError("A fold could not be scored. Use fewer folds or another scoring.")
-            results["n_features"].append(k)
-            results["mean_test_score"].append(scores["mean_test_score"][best])
-            degrees_of_freedom = max(search.n_splits_ - 1, 1)
-            results["standard_error"].append(
-                scores["std_test_score"][best] / degrees_of_freedom**0.5
-            )
-            results["params"].append(scores["params"][best])
-            chosen = fewest_features(results["mean_test_score"], results["standard_error"])
-            if k - chosen >= self.patience:
-                break
-
+        sizes = range(1, len(self.order_[: self.max_features]) + 1)
+        subsets = (x[:, np.sort(self.order_[:k])] for k in sizes)
+        results, chosen = forward_search(search, subsets, labels, self.patience)
         self.cv_results_, self.n_features_ = results, chosen
         self.best_params_ = results["params"][chosen - 1]
         self.estimator_ = clone(search.estimator).set_params(**clone(self.best_params_, safe=False))

@@ -61,21 +61,30 @@ def feature_columns(
 
 
 def _why_no_feature(column: pd.Series, is_first: bool) -> str | None:
-    if is_numeric_dtype(column):
-        if column.isna().all():
-            return "is empty"
-        return "looks like an ID" if _is_numeric_id(column, is_first) else None
-    if _ID_NAME.search(str(column.name)):
+    if is_id(column, is_first):
         return "looks like an ID"
+    if is_numeric_dtype(column):
+        return "is empty" if column.isna().all() else None
     # Even one number means a damaged column of numbers, which is refused and not left out.
     cells = column.dropna().astype(str).unique()
-    if any(is_number(cell) or _QUANTITY.fullmatch(cell) for cell in cells):
+    if any(is_number(cell) or is_quantity(cell) for cell in cells):
         return None
     return "looks like an ID" if len(cells) == len(column) else "holds text, not numbers,"
 
 
-def _is_numeric_id(column: pd.Series, is_first: bool) -> bool:
+def is_quantity(cell: str) -> bool:
+    """Whether the cell is a number with a unit."""
+    return bool(_QUANTITY.fullmatch(cell))
+
+
+def is_id(column: pd.Series, is_first: bool) -> bool:
+    """Whether the column is named like an ID, or counts the rows."""
     name = str(column.name)
+    if not is_numeric_dtype(column):
+        return bool(_ID_NAME.search(name))
+    if column.isna().all() or column.dtype.kind in "bc":
+        return False
+    column = column.astype(float) if column.hasnans else column  # pandas.NA has no truth value
     counter = _COUNTER_NAME.fullmatch(name)
     if _ID_NAME.search(name) or (counter and column.is_unique):
         return bool((column.dropna() % 1 == 0).all())
@@ -102,12 +111,17 @@ def _require_numbers(column: pd.Series) -> None:
                 f"Line {line}, column {column.name!r}: {cell[:40]!r} is not a number. Correct it, "
                 "code the column as numbers, or leave the column out."
             )
-    # Each cell is a number, so some have a decimal mark that the others or the caller rule out.
+    raise InputError(mixed_marks(column))
+
+
+def mixed_marks(column: pd.Series) -> str:
+    """The refusal of numbers with a decimal mark that other cells or the caller rule out."""
+    cells = column.dropna().astype(str)
     examples = {
         mark: (line, cell) for line, cell in cells[::-1].items() for mark in marks_shown([cell])
     }
     found = " and ".join(f"{cell!r} on line {line}" for line, cell in examples.values())
-    raise InputError(
+    return (
         f"Column {column.name!r} is not numbers with one decimal mark: it has {found or 'text'}. "
         "Use the same mark throughout, and name that one if you give --decimal."
     )

@@ -1,0 +1,76 @@
+"""Judge the fits on rows that they have not seen: as classifiers, and column by column."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import false_discovery_control, norm, rankdata
+
+from latentbn.ranking.fit import SampleFit
+from latentbn.svm.likelihood import trigonometric_likelihood
+
+CHANCE = 0.5
+LEVEL = 0.01  # of the test against chance
+FALSE_DISCOVERIES = 0.05  # the share of noise to expect among the columns that pass
+MOST_SHUFFLED = 100
+# A row that judges one fit helps to make another, so each pair of rows can count twice.
+DEPENDENCE = 2.0
+
+
+class Trial(NamedTuple):
+    """What one fit's held-out rows say."""
+
+    codes: np.ndarray
+    latent: np.ndarray  # rows x classes
+    harm: np.ndarray  # rows x columns: the rise in loss when a shuffled copy replaces the column
+
+
+def held_out_trial(
+    fit: SampleFit, rows: pd.DataFrame, codes: np.ndarray, random: np.random.Generator
+) -> Trial:
+    """Predict the rows as they are, then with each of the most relevant columns shuffled."""
+    x, truth = fit.features(rows), np.eye(len(fit.class_shares))[codes]
+    # The fit's probabilities hold for its sample's mixture of classes.
+    weights = fit.class_shares[codes] / truth.mean(axis=0)[codes]
+
+    def brier_loss(latent: np.ndarray) -> np.ndarray:
+        return weights * ((trigonometric_likelihood(latent) - truth) ** 2).sum(axis=1)
+
+    latent, order, harm = fit.latent(x), random.permutation(len(x)), np.zeros(rows.shape)
+    for column in np.argsort(-fit.relevances, kind="stable")[:MOST_SHUFFLED]:
+        shuffled, features = x.copy(), fit.columns == column
+        shuffled[:, features] = x[:, features][order]
+        harm[:, column] = brier_loss(fit.latent(shuffled)) - brier_loss(latent)
+    return Trial(codes, latent, harm)
+
+
+def held_out_score(trials: Sequence[Trial]) -> tuple[float, float]:
+    """The area under the ROC curve, and its one-sided p-value against chance (Mann-Whitney).
+
+    Each class stands against the rest and weighs by its size. Only rows of one trial are compared,
+    since two fits' f need not be on one scale.
+    """
+    wins, pairs, variance = np.zeros((3, trials[0].latent.shape[1]))
+    for codes, latent, _ in trials:
+        members = np.eye(latent.shape[1])[codes]
+        inside, outside = members.sum(axis=0), (1 - members).sum(axis=0)
+        wins += (rankdata(latent, axis=0) * members).sum(axis=0) - inside * (inside + 1) / 2
+        pairs += inside * outside
+        variance += inside * outside * (len(codes) + 1) / 12
+    judged = pairs > 0
+    if not judged.any():
+        return float("nan"), 1.0
+    sizes = np.bincount(np.concatenate([trial.codes for trial in trials]), minlength=len(pairs))
+    weights = sizes[judged] / sizes[judged].sum() / pairs[judged]
+    # Adding the classes' deviations is exact for two classes, and cautious for more.
+    score, deviation = weights @ wins[judged], weights @ np.sqrt(DEPENDENCE * variance[judged])
+    return float(score), float(norm.sf(score, CHANCE, deviation))
+
+
+def beats_shuffled(trials: Sequence[Trial]) -> np.ndarray:
+    """Per column, whether the held-out loss is clearly lower than with its shuffled copy."""
+    harm = np.vstack([trial.harm for trial in trials])
+    deviation = np.sqrt(DEPENDENCE * harm.var(axis=0) / len(harm))
+    z = np.divide(harm.mean(axis=0), deviation, out=np.zeros(len(deviation)), where=deviation > 0)
+    return false_discovery_control(norm.sf(z)) <= FALSE_DISCOVERIES
