@@ -63,9 +63,12 @@ def probability_contours(
     figure, (ax,) = _panels(1, 6.2, 4)
     field = grid[..., 0], grid[..., 1], probability.reshape(grid.shape[:2])
     shading = ax.contourf(*field, np.linspace(0, 1, 11), cmap=_CLASS_COLORS, alpha=0.5)
-    ax.clabel(ax.contour(*field, [0.1, 0.5, 0.9], colors="0.2", linewidths=[0.6, 1.3, 0.6]))
+    lines = ax.contour(*field, [0.1, 0.5, 0.9], colors="0.2", linewidths=[0.6, 1.3, 0.6])
     _draw_points(ax, x, y, support)
-    figure.colorbar(shading, label="probability of the triangles' class")
+    # The lines' values go on the colour bar, since labels on the lines would cover points.
+    bar = figure.colorbar(shading, label="probability of the triangles' class")
+    bar.add_lines(lines)
+    bar.set_ticks([0, *lines.levels, 1])
     return figure
 
 
@@ -182,6 +185,25 @@ def column_ranking(ranking: Ranking, shown: int = 30) -> Figure:
     figure.legend(loc="outside lower left", ncols=3, frameon=False)
     if chosen:
         _draw_selection(axes[1], chosen.path, len(chosen.columns), "balanced cross-validation error")
-    warning = "" if ranking.beats_chance else ": no better than chance, so the order means nothing"
+    warning = "" if ranking.beats_chance else ": no better than chance, so do not trust the order"
     figure.suptitle(f"Held-out AUC {ranking.score:.2f}{warning}")
+    return figure
+
+
+def drivers_and_noise(rankings: pd.DataFrame) -> Figure:
+    """A panel per `run`, with a dot for each `feature`'s `relevance` in each table."""
+    runs = rankings["run"].unique()
+    order = rankings.sort_values(["is_driver", "feature"], ascending=[False, True])["feature"]
+    places = {name: place for place, name in enumerate(order.unique())}
+    figure, axes = _panels(len(runs), 4.6 * len(runs), 1.2 + 0.2 * len(places))
+    for ax, run in zip(axes, runs, strict=True):
+        for is_driver, color, label in (True, PALETTE[0], "driver"), (False, PALETTE[1], "noise"):
+            rows = rankings[(rankings["run"] == run) & (rankings["is_driver"] == is_driver)]
+            ax.plot(rows["relevance"], rows["feature"].map(places), ".", color=color, label=label)
+        ax.set_xscale("symlog", linthresh=0.01)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.set_yticks(list(places.values()), list(places))
+        ax.set(title=run, xlabel="score (linear up to 0.01, then logarithmic)")
+        ax.invert_yaxis()
+    axes[0].legend(loc="lower right")
     return figure

@@ -11,7 +11,7 @@ from pandas.api.types import is_complex_dtype, is_numeric_dtype
 from latentbn.errors import InputError, LatentbnWarning
 from latentbn.inputs.tables.features import find_column, is_id, is_quantity, mixed_marks
 from latentbn.inputs.tables.numbers import is_missing, is_number, marks_shown
-from latentbn.ranking.encoding import MAX_LEVELS
+from latentbn.ranking.encoding import MAX_LEVELS, as_text
 
 FEW_LEVELS = 12  # such as "0", "1", "2" and "3+", which are levels and not damaged numbers
 FEW_QUANTITIES = 30  # such as "1 year" and "2 years"
@@ -44,8 +44,11 @@ def usable_columns(
     """
     excluded = {column_named(table, name) for name in exclude}
     kept = {column_named(table, name) for name in keep}
+    table = table.infer_objects()
+    for name in table.select_dtypes("timedelta"):
+        table[name] = table[name].dt.total_seconds()
     names, left_out, problems = [], [], []
-    for position, (name, column) in enumerate(table.infer_objects().items()):
+    for position, (name, column) in enumerate(table.items()):
         if name in excluded:
             continue
         if name in kept:
@@ -66,9 +69,8 @@ def usable_columns(
     refuse(problems)
     if not names:
         raise InputError("No column is left to rank. The table needs numbers or categories.")
-    usable = table[names].infer_objects()
-    _note_letter_case(usable)
-    return usable
+    _note_similar_levels(table[names])
+    return table[names]
 
 
 def refuse(problems: Sequence[str]) -> None:
@@ -168,8 +170,15 @@ def _is_from_file(column: pd.Series) -> bool:
     return column.index.name == "line"
 
 
-def _note_letter_case(table: pd.DataFrame) -> None:
-    levels = {name: _filled_cells(c).index for name, c in table.items() if c.dtype.kind == "O"}
-    if alike := [repr(name) for name, cells in levels.items() if not cells.str.lower().is_unique]:
-        message = f"Levels that differ only in letter case stay separate, in {', '.join(alike)}."
+def _note_similar_levels(table: pd.DataFrame) -> None:
+    # They are not merged: "AA" and "Aa" are different genotypes.
+    alike = []
+    for name, column in table.select_dtypes(exclude="number").items():
+        seen: dict[str, str] = {}
+        for level in map(as_text, _filled_cells(column).index):
+            if (first := seen.setdefault(level.casefold().strip(". "), level)) != level:
+                alike.append(f"{first[:40]!r} and {level[:40]!r} in {name!r}")
+                break
+    if alike:
+        message = f"These count as different levels: {'; '.join(alike)}. Is one a typo?"
         warnings.warn(message, LatentbnWarning, stacklevel=3)

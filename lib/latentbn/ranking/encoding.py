@@ -1,5 +1,6 @@
 """Turn columns of numbers and categories, with gaps, into the features that a kernel sees."""
 
+import unicodedata
 from typing import Any, Self
 
 import numpy as np
@@ -84,4 +85,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 def _levels(column: pd.Series) -> np.ndarray:
     # As floats, 1 is the same level in rows with gaps and in rows without.
     cells = column.astype(float) if is_numeric_dtype(column) else column
-    return np.where(column.isna(), "", cells.to_numpy(object).astype(str)).astype(object)
+    return np.where(column.isna(), "", np.array([as_text(cell) for cell in cells], dtype=object))
+
+
+def as_text(cell: object) -> str:
+    """One spelling for text that Unicode can spell in several ways."""
+    return unicodedata.normalize("NFKC", str(cell))

@@ -7,6 +7,7 @@ import pandas as pd
 from latentbn.errors import LatentbnWarning
 from latentbn.inputs.tables.numbers import is_missing
 from latentbn.ranking.columns import place
+from latentbn.ranking.encoding import as_text
 from latentbn.ranking.sampling import FEWEST_FITS
 
 MAX_CLASSES = 100
@@ -15,7 +16,7 @@ STRAY_RATIO = 10
 
 def label_problems(column: pd.Series) -> list[str]:
     """Why the column cannot serve as the target, if it cannot."""
-    problems, n_classes = [], column.nunique()
+    problems, n_classes = [], len({as_text(label) for label in column.dropna().unique()})
     if n_missing := column.isna().sum():
         problems.append(
             f"{place(column, column.isna().argmax()).capitalize()}, column {column.name!r}: the "
@@ -42,7 +43,7 @@ def class_labels(column: pd.Series) -> pd.Series:
     Even as part of "the rest", stray rows would sit inside another class, and the fit would use
     noise columns to wall them off.
     """
-    labels, name = column.astype(str), column.name
+    labels, name = column.astype(object).map(as_text), column.name
     counts = labels.value_counts()
     stray = counts[(counts < FEWEST_FITS) & (STRAY_RATIO * counts <= counts.iloc[1])]
     counts, notes = counts.drop(stray.index), []

@@ -37,7 +37,7 @@ class Ranking:
 
     @property
     def beats_chance(self) -> bool:
-        """Whether the classifier has learnt anything. If not, the ranking means nothing."""
+        """Whether the classifier has learnt anything. If not, the ranking may be noise."""
         return self.p_value <= verdict.LEVEL
 
     def summary(self) -> str:
@@ -117,8 +117,9 @@ def rank_columns(
     )
     if not ranking.beats_chance:
         warnings.warn(
-            f"The classifier is no better than chance on held-out rows (p = {ranking.p_value:.2g})"
-            ", so this ranking means nothing. Check the target, or add rows or other columns.",
+            f"As far as {ranking.n_held_out:,} held-out rows can tell, the classifier is no better "
+            f"than chance (p = {ranking.p_value:.2g}), so do not trust this ranking. Check the "
+            "target, or add rows or other columns.",
             LatentbnWarning,
             stacklevel=2,
         )

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.feature_selection import mutual_info_classif
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.inspection import permutation_importance
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, train_test_split
+from sklearn.preprocessing import TargetEncoder
 
 from latentbn.progress import progress
 from latentbn.study.benchmarks.measure import measured
@@ -38,6 +40,24 @@ def baseline_scores(table: Table, n_trees: int = 500) -> tuple[pd.DataFrame, dic
             scores[name] = method(table.x_train, table.y_train)
         seconds[name] = cost.cpu_seconds
     return scores / scores.sum(), seconds
+
+
+def permutation_scores(columns: pd.DataFrame, labels: pd.Series, n_trees: int = 200) -> pd.Series:
+    """The rise in a random forest's held-out log-loss when each column is shuffled.
+
+    Categories are target-encoded, which suits trees better than indicators; gaps stay as they are.
+    """
+    x_fit, x_held_out, y_fit, y_held_out = train_test_split(
+        columns, labels, test_size=0.3, stratify=labels, random_state=0
+    )
+    text = columns.select_dtypes(exclude="number").columns
+    encoder = TargetEncoder().set_output(transform="pandas").fit(x_fit[text], y_fit)
+    x_fit, x_held_out = (x.assign(**encoder.transform(x[text])) for x in (x_fit, x_held_out))
+    forest = RandomForestClassifier(n_trees, min_samples_leaf=5, random_state=0).fit(x_fit, y_fit)
+    found = permutation_importance(
+        forest, x_held_out, y_held_out, scoring="neg_log_loss", random_state=0
+    )
+    return pd.Series(found.importances_mean, columns.columns)
 
 
 def best_first(scores: pd.Series | np.ndarray) -> np.ndarray:
