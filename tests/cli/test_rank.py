@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from latentbn.cli.main import main
+from latentbn.study.data import churn
 
 
 @pytest.fixture
@@ -29,18 +30,22 @@ def rank(tmp_path, capsys):
 def test_writes_features_best_first(rank, table, tmp_path):
     status, out, err = rank(table)
     ranking = pd.read_csv(io.StringIO(out))
-    assert (status, err) == (0, "")
-    assert ranking.columns.tolist() == ["feature", "relevance"]
+    assert status == 0 and "where chance is 0.5" in err and "no better" not in err
+    assert ranking.columns.tolist() == ["feature", "relevance", "spread", "beats_shuffled"]
+    assert ranking["beats_shuffled"].tolist() == [True, False, False]
     assert ranking["feature"][0] == "signal" and ranking["relevance"].is_monotonic_decreasing
     assert ranking["relevance"].sum() == pytest.approx(1, abs=1e-5)
-    assert rank(table, "--out", tmp_path / "new" / "ranking.csv") == (0, "", "")
+    assert rank(table, "--out", tmp_path / "new" / "ranking.csv") == (0, "", err)
     assert (tmp_path / "new" / "ranking.csv").read_text(encoding="utf-8") == out
 
 
 def test_a_spreadsheet_export_gets_the_same_ranking(rank, table):
-    export = table.iloc[:, ::-1].assign(site=7).to_csv(sep=";", decimal=",", index_label="ID")
+    table = table.assign(plan=["1 year", "basic, old", None] * 20)
+    table.loc[::7, "hiss"] = np.nan
+    export = table.iloc[:, ::-1].assign(site=7)
+    export = export.to_csv(sep=";", decimal=",", index_label="ID", na_rep="#N/A")
     status, out, err = rank("\ufeffSurvey;;;;;\n\n" + export.replace("\n", "\r\n;;;;;\r\n"))
-    assert (status, out) == (0, rank(table)[1] + "site,0.0\n")
+    assert (status, out.replace("site,0.0,0.0,False\n", "")) == (0, rank(table)[1])
     assert "'ID' looks like an ID" in err
 
 
@@ -64,7 +69,7 @@ def test_without_a_header_columns_are_numbered(rank, table):
         ({}, "noise", "needs class labels"),
         ({"label": "far"}, "label", "one class only"),
         ({"label": ["a", "b", None] * 20}, "label", "Line 4, column 'label'"),
-        ({"hiss": [1, np.nan] * 30}, "label", "Line 3, column 'hiss'"),
+        ({"hiss": [1, np.inf] * 30}, "label", "'inf' on line 3"),
     ],
 )
 def test_refusals_leave_the_output_alone(rank, table, tmp_path, change, target, message):
@@ -80,8 +85,50 @@ def test_never_overwrites_the_table(rank, table, tmp_path):
     assert status == 2 and "overwrite" in err
 
 
-def test_too_many_rows_names_the_option_that_samples(rank, table):
-    long = pd.concat([table] * 90)
-    status, _, err = rank(long)
-    assert status == 2 and "--max-samples" in err
-    assert rank(long, "--max-samples", 60)[1].splitlines()[1].startswith("signal,")
+def test_all_problems_come_in_one_run(rank, table):
+    table = table.astype(object)
+    table.loc[1, "noise"], table.loc[[2, 5], "hiss"], table.loc[7, "label"] = "1..2", "x", None
+    status, _, err = rank(table)
+    assert status == 2
+    for problem in ("'1..2' on line 3", "'x' on line 4, 'x' on line 7", "Line 9, column 'label'"):
+        assert problem in err
+
+
+def test_a_wrong_decimal_mark_does_not_turn_numbers_into_levels(rank, table):
+    status, _, err = rank(table.assign(hiss=[0.5, 1.5] * 30), "--decimal", ",")
+    assert status == 2 and "'hiss' is not numbers with one decimal mark" in err
+
+
+def test_a_long_table_with_categories_gaps_and_text_needs_only_the_target(rank, monkeypatch):
+    monkeypatch.setattr("latentbn.ranking.rank.sample_size", lambda _: 400)  # to save time
+    status, out, err = rank(churn.churn_table(seed=100), target=churn.TARGET)
+    ranking = pd.read_csv(io.StringIO(out), index_col="feature")
+    assert status == 0 and set(ranking.index) == {*churn.DRIVERS, *churn.NOISE}
+    assert {"contract", "region", "tenure"} <= set(ranking.query("beats_shuffled").index)
+    assert not ranking["beats_shuffled"][list(churn.NOISE)].any()
+    assert "10 fits, each on a stratified sample of 400 of the 10,000 rows" in err
+    (note,) = [line for line in err.splitlines() if "Left out" in line]
+    assert all(name in note for name in ("customer_id", "ticket", "joined", "comment"))
+
+
+def test_shuffled_labels_are_ranked_with_a_warning(rank, table):
+    status, out, err = rank(
+        table.assign(label=np.random.default_rng(0).permutation(table["label"]))
+    )
+    assert status == 0 and "no better than chance" in err and "True" not in out
+
+
+def test_select_and_plot(rank, table, tmp_path):
+    table = table.rename(columns={"signal": r"$\oops$"})
+    status, out, err = rank(table, "--plot", tmp_path / "ranking.svg")
+    assert status == 0 and "Minimal subset: '$" in err
+    assert pd.read_csv(io.StringIO(out))["selected"].tolist() == [True, False, False]
+    drawn = (tmp_path / "ranking.svg").read_text(encoding="utf-8")
+    assert "oops$" in drawn and "chosen: k = 1" in drawn
+    assert rank(table, "--select") == (0, out, err)
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.doc", "must end in"), ("r.svg", "same file")])
+def test_a_bad_plot_file_is_refused(rank, table, tmp_path, name, message):
+    status, _, err = rank(table, "--plot", tmp_path / name, "--out", tmp_path / "r.svg")
+    assert status == 2 and message in err and not (tmp_path / "r.svg").exists()

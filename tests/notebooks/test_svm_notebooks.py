@@ -11,6 +11,13 @@ def test_bayesian_svm_is_as_good_as_a_gaussian_process_and_ignores_noise(results
     assert ours["log-loss"] < process["log-loss"] + 0.03
     assert ours["points kept"] < process["points kept"]
     assert results["on_noise"] < 0.1
+    assert results["linear_gap"] < 0.1
+    assert results["preferred"] == {"linear rule": "linear", "half moons": "gaussian"}
+    assert (
+        results["rare_flag"]["relevance, slides"]
+        > 0.9
+        > 9 * results["rare_flag"]["relevance, rank"]
+    )
 
 
 def test_selection_keeps_few_features_and_loses_little(results_of):
@@ -21,3 +28,9 @@ def test_selection_keeps_few_features_and_loses_little(results_of):
     assert results["selected_true"] >= results["n_selected"] - 1
     assert results["selected_error"] < results["error_on_all"] + 0.03
     assert len(results["error_at_top"]) == 4
+    assert results["command_score"] > 0.97
+    assert (
+        1 <= results["kept"]["printed, any rise"] <= results["kept"]["printed, one standard error"]
+    )
+    assert results["churn"]["rank"]["all drivers above all noise"] >= 9
+    assert results["churn"]["rank, shuffled labels"]["warned"] >= 9

@@ -184,7 +184,9 @@ def column_ranking(ranking: Ranking, shown: int = 30) -> Figure:
         ax.set_ylabel(f"the top {len(best)} of {len(ranking.table):,} columns")
     figure.legend(loc="outside lower left", ncols=3, frameon=False)
     if chosen:
-        _draw_selection(axes[1], chosen.path, len(chosen.columns), "balanced cross-validation error")
+        _draw_selection(
+            axes[1], chosen.path, len(chosen.columns), "balanced cross-validation error"
+        )
     warning = "" if ranking.beats_chance else ": no better than chance, so do not trust the order"
     figure.suptitle(f"Held-out AUC {ranking.score:.2f}{warning}")
     return figure

@@ -102,7 +102,7 @@ def rank_columns(
             trials.append(verdict.held_out_trial(fit, rows, codes[held_out], random))
 
     fits = pd.DataFrame(relevances, columns=features.columns)
-    ranked = _best_first(fits, verdict.beats_shuffled(trials))
+    ranked = _best_first(fits, verdict.beats_shuffled(trials, features.shape[1]))
     selection = select_columns(features[ranked["feature"]], codes, random) if select else None
     if selection:
         ranked["selected"] = ranked["feature"].isin(selection.columns)

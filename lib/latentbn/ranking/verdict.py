@@ -51,6 +51,8 @@ def held_out_score(trials: Sequence[Trial]) -> tuple[float, float]:
     Each class stands against the rest and weighs by its size. Only rows of one trial are compared,
     since two fits' f need not be on one scale.
     """
+    if not any(len(set(trial.codes)) > 1 for trial in trials):
+        return float("nan"), 1.0
     wins, pairs, variance = np.zeros((3, trials[0].latent.shape[1]))
     for codes, latent, _ in trials:
         members = np.eye(latent.shape[1])[codes]
@@ -59,8 +61,6 @@ def held_out_score(trials: Sequence[Trial]) -> tuple[float, float]:
         pairs += inside * outside
         variance += inside * outside * (len(codes) + 1) / 12
     judged = pairs > 0
-    if not judged.any():
-        return float("nan"), 1.0
     sizes = np.bincount(np.concatenate([trial.codes for trial in trials]), minlength=len(pairs))
     weights = sizes[judged] / sizes[judged].sum() / pairs[judged]
     # Adding the classes' deviations is exact for two classes, and cautious for more.
@@ -68,9 +68,11 @@ def held_out_score(trials: Sequence[Trial]) -> tuple[float, float]:
     return float(score), float(norm.sf(score, CHANCE, deviation))
 
 
-def beats_shuffled(trials: Sequence[Trial]) -> np.ndarray:
+def beats_shuffled(trials: Sequence[Trial], n_columns: int) -> np.ndarray:
     """Per column, whether the held-out loss is clearly lower than with its shuffled copy."""
+    if not trials:
+        return np.zeros(n_columns, dtype=bool)
     harm = np.vstack([trial.harm for trial in trials])
     deviation = np.sqrt(DEPENDENCE * harm.var(axis=0) / len(harm))
-    z = np.divide(harm.mean(axis=0), deviation, out=np.zeros(len(deviation)), where=deviation > 0)
+    z = np.divide(harm.mean(axis=0), deviation, out=np.zeros(n_columns), where=deviation > 0)
     return false_discovery_control(norm.sf(z)) <= FALSE_DISCOVERIES

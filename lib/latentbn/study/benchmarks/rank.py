@@ -14,7 +14,7 @@ import pandas as pd
 import psutil
 
 from latentbn.progress import progress
-from latentbn.study.benchmarks.cost import measured
+from latentbn.study.benchmarks.measure import measured
 from latentbn.study.data.churn import DRIVERS, NOISE, TARGET, churn_table
 from latentbn.study.experiments.ranking import permutation_scores
 
