@@ -72,7 +72,7 @@ def test_a_rare_flag_does_not_take_over_a_sample_of_600_rows():
         assert flags.loc[["disputed", "staff"], ["relevance", "spread"]].max(axis=None) < 0.1
 
 
-def test_many_levels_earn_noise_nothing_and_do_not_bury_an_equal_effect():
+def test_many_levels_neither_lift_noise_nor_bury_an_equal_effect():
     random = np.random.default_rng(0)
     few, many, noise = (random.integers(n, size=1500) for n in (2, 20, 30))
     labels = random.random(1500) < expit(3 * (few + many % 2 - 1))
