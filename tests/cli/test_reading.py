@@ -124,7 +124,13 @@ def test_labels_from_a_file_a_column_or_an_archive_give_the_accuracy(cli, model,
 
 
 @pytest.mark.parametrize(
-    "text", ["cat\ndog\ncat\n", "kind\r\ncat\r\ndog\r\ncat\r\n", "id;Label\n7;cat\n8;dog\n9;cat\n"]
+    "text",
+    [
+        "cat\ndog\ncat\n",
+        "kind\r\ncat\r\ndog\r\ncat\r\n",
+        "label,\ncat,\ndog,\ncat,\n",
+        "id;Label\n7;cat\n8;dog\n9;cat\n",
+    ],
 )
 def test_a_label_file_with_or_without_a_header(tmp_path, text):
     (tmp_path / "y.csv").write_bytes(text.encode("utf-8-sig"))

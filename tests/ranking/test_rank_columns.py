@@ -78,7 +78,8 @@ def test_many_levels_neither_lift_noise_nor_bury_an_equal_effect():
     labels = random.random(1500) < expit(3 * (few + many % 2 - 1))
     table = pd.DataFrame({"few": few, "many": many, "noise": noise}).map("level {}".format)
     found = relevances(table.assign(y=labels), max_samples=300)
-    assert found["noise"] < 0.02 and min(found["few"], found["many"]) > 0.2
+    assert found["noise"] < 0.02
+    assert 2 / 3 < found["many"] / found["few"] < 3 / 2
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "linear"])

@@ -57,10 +57,10 @@ def test_a_rare_flag_counts_no_more_once_the_evidence_is_flat():
 
 
 @pytest.mark.parametrize("n_levels", [2, 30, 100])
-def test_no_category_counts_for_more_than_one(n_levels):
+def test_no_category_counts_for_more_than_a_yes_no_column(n_levels):
     x, groups = np.eye(n_levels), np.zeros(n_levels)
     strengths = group_strengths(GaussianKernel(np.full(n_levels, 1e4)), x, groups)
-    assert strengths.sum() == pytest.approx(1 - 1 / n_levels)
+    assert strengths.sum() == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize("kernel", ["gaussian", "linear"])

@@ -81,10 +81,7 @@ def _write(text: str, target: Path | None) -> None:
         with atomic_path(target) as path:
             path.write_text(text, encoding="utf-8")
         return
-    try:
-        sys.stdout.write(text)
-    except UnicodeEncodeError:  # the locale cannot spell a column's name
-        sys.stdout.buffer.write(text.encode())
+    sys.stdout.write(text)
 
 
 def _draw(ranking: Ranking, target: Path) -> None:

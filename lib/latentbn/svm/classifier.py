@@ -69,6 +69,8 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
     2
     """
 
+    groups: ArrayLike | None = None  # for estimators that were pickled without it
+
     def __init__(
         self,
         kernel: str = "gaussian",

@@ -267,4 +267,7 @@ def _is_footer(records: list[Record], separator: str, width: int) -> bool:
         return False
     if _SUMMARY.fullmatch(cells[0]):  # unless it is a class label, which other rows have too
         return not any(cells[0] in record.text for record in records[:-1])
-    return 2 * len(cells) <= width and not any(map(is_number, cells))
+    # A table of text may fill as few cells in every row.
+    usual = sum(map(bool, split_cells(records[0].text, separator)))
+    sparse = 2 * len(cells) <= width and len(cells) < usual
+    return sparse and not any(map(is_number, cells))

@@ -73,8 +73,10 @@ def digests(model: keras.Model) -> Fingerprint:
     weights = unordered_digest(array_digest(weight.numpy()) for weight in model.weights)
     # Whether a recurrent layer hands a padding mask on depends on the Keras that wrote its file.
     layers = model._flatten_layers()
-    padded = any(isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", 0) for x in layers)
-    masks = [x.supports_masking for x in layers if padded and getattr(x, "return_sequences", 0)]
+    padded = any(
+        isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", False) for x in layers
+    )
+    masks = [x.supports_masking for x in layers if getattr(x, "return_sequences", False)] * padded
     structure = digest(_structure(model), sorted(masks))
     return Fingerprint("a Keras model", keras.__version__, weights, structure)
 
