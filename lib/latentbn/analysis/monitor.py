@@ -1,8 +1,8 @@
 """Flag unusual inputs and batches, having seen clean data only. This method is ours."""
 
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,24 +10,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentbn.analysis import comparison
 from latentbn.analysis import surprise as statistics
+from latentbn.analysis.comparison import Comparison, Readings
 from latentbn.analysis.features import fitting_rows
 from latentbn.analysis.fitted import FittedToModel
+from latentbn.analysis.input_summary import InputSummary, input_kind
+from latentbn.analysis.nodes import Node, fit_nodes, version_1_nodes
 from latentbn.analysis.repeats import require_apart, smallest_checksums
 from latentbn.analysis.surprise import ClassGaussians, halving_cuts, logit_margin, surprise
+from latentbn.analysis.views import LOGITS, Pooled, View
 from latentbn.errors import InputError, LatentbnWarning
+from latentbn.inputs.arrays import Inputs
 from latentbn.models.heads import Head, require_decisions
 from latentbn.models.protocol import Layer, Probe
 from latentbn.models.tap import Tap
-from latentbn.storage import read_archive, write_archive
+from latentbn.storage import Arrays, read_archive, write_archive
 
 MIN_FIT_INPUTS = 30
 MAX_CHANNELS = 8_192
-OUTPUT = "(output)"
-# Bits that a node may have before it adds to the score. Clean inputs often have a few, which
-# would drown the first layer's signal. Chosen on the design parts of MNIST and CIFAR-10; saved
-# calibration scores depend on them, so a change needs a new format version.
-LOW_MARGIN_ALLOWANCE, LATE_ALLOWANCE = 3, 8
+READINGS = ("margins", "classes", "scores")
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,22 @@ class BatchTest:
 
 
 class Monitor(FittedToModel):
-    """Scores how unusual an input is to a classifier; higher is more unusual.
+    """Scores how unusual an input is to a classifier, and compares batches with clean inputs.
 
     Each layer has a `distance` node: the Mahalanobis distance of its channel means to those of
-    the predicted class. The output has a `low margin` and a `high margin` node for the lead of
-    the top logit. A node's surprise is -log2 of the share of fitting inputs that were as extreme.
-    The score adds the first layer's surprise, the low margin's beyond 3 bits and every other
-    node's beyond 8. It is no defence against an attacker who knows the monitor.
+    the predicted class. The first layer's `log distance` is the same for their logarithms. The
+    output has a `distance` node for the logits, and a `low margin` and a `high margin` node for the
+    lead of the top one. A node's surprise is -log2 of the share of fitting inputs that were as
+    extreme, and the score adds what each has beyond its allowance, which `summary` shows. It is no
+    defence against an attacker who knows the monitor.
     """
 
     head_: Head
     fitting_checksums_ = np.empty(0, np.uint32)
+    views_: Sequence[View] = ()  # for `compare`; format 1 has none
+    reference_: Readings | None = None
+    class_counts_ = np.empty(0, int)
+    input_summary_: InputSummary | None = None
 
     def __init__(
         self,
@@ -67,7 +74,8 @@ class Monitor(FittedToModel):
     @staticmethod
     def probes(layers: Sequence[Layer]) -> list[Probe]:
         """What a monitor reads from these layers, beside the logits."""
-        return [Probe(layer, "mean") for layer in layers]
+        means = [Probe(layer, "mean") for layer in layers]
+        return means + [Probe(layer, "rms") for layer in layers if layer.space]
 
     def fit(self, x: Any) -> "Monitor":
         """Learn what is usual from clean inputs, such as the training set."""
@@ -83,13 +91,16 @@ class Monitor(FittedToModel):
         working_width = 6 * max(layer.width("mean") for layer in layers)  # float64 copies
         sample = fitting_rows(probes, len(inputs), working_width, rng)
         fitting = inputs if sample is None else inputs.subset(sample)
-        *means, logits = Tap(form, inputs.shape, [*probes, head]).read(fitting)
-        require_decisions(head, logits, fitting)
-        self.gaussians_, _, held = statistics.fit_layer_gaussians(means, logits, rng)
-        whitened = [m[held] @ g.whitening for m, g in zip(means, self.gaussians_, strict=True)]
-        values = self._node_values([*whitened, logits[held]])
-        self.cuts_ = np.array([halving_cuts(column) for column in values.T])
+        pooled = _named(probes, Tap(form, inputs.shape, [*probes, head]).read(fitting))
+        require_decisions(head, pooled[LOGITS], fitting)
+        means = [pooled[layer.name, "mean"] for layer in layers]
+        gaussians, used, held = statistics.fit_layer_gaussians(means, pooled[LOGITS], rng)
+        self.nodes_ = fit_nodes(layers, gaussians, pooled, used)
+        self.views_ = [comparison.compared_view(layer).fitted(pooled, used) for layer in layers]
+        unseen = {key: rows[held] for key, rows in pooled.items()}
+        self.cuts_ = np.array([halving_cuts(node.values(unseen)) for node in self.nodes_])
         self.head_, self.calibration_ = head, np.empty(0)
+        self.reference_ = self.input_summary_ = None
         self.fitting_checksums_ = smallest_checksums(fitting.checksums())
         self._end_fit(form, inputs, layers)
         return self
@@ -98,39 +109,49 @@ class Monitor(FittedToModel):
         """Set the p-values' scale on clean inputs that neither the network nor `fit` has seen."""
         inputs = self.checked_inputs(x)
         require_apart(self.fitting_checksums_, inputs.checksums())
-        self.calibration_ = np.sort(self.score(inputs))
+        if not self.views_:
+            self.calibration_ = np.sort(self.score(inputs))
+            return self
+        self.reference_, self.class_counts_, scores = self._read(
+            inputs, comparison.MAX_REFERENCE_INPUTS
+        )
+        self.calibration_ = np.sort(scores)
+        if inputs.shape:  # Saved activations come without their inputs.
+            kind = input_kind(inputs, self.form_.layers(self.input_shape_))
+            self.input_summary_ = InputSummary.of(inputs, kind, self.columns_)
         return self
 
     @cached_property
     def _tap(self) -> Tap:
-        pairs = zip(self.layer_info_, self.gaussians_, strict=True)
-        probes = [Probe(layer, "mean", gaussians.whitening) for layer, gaussians in pairs]
-        return Tap(self.form_, self.input_shape_, [*probes, self.head_])
+        return Tap(self.form_, self.input_shape_, [*self.probes(self.layer_info_), self.head_])
+
+    def _pooled(self, inputs: Inputs) -> Iterator[Pooled]:
+        probes = self.probes(self.layer_info_)
+        return (_named(probes, batch) for batch in self._tap.batches(inputs))
 
     @property
     def node_index_(self) -> pd.MultiIndex:
         """(layer, node) for each column of `surprises`."""
-        nodes = [(name, "distance") for name in self.layers_]
-        nodes += [(OUTPUT, "low margin"), (OUTPUT, "high margin")]
-        return pd.MultiIndex.from_tuples(nodes, names=["layer", "node"])
+        names = [(node.layer, node.name) for node in self.nodes_]
+        return pd.MultiIndex.from_tuples(names, names=["layer", "node"])
 
-    def _node_values(self, readings: list[np.ndarray]) -> np.ndarray:
-        *whitened, logits = readings
-        classes, margin = logits.argmax(axis=1), logit_margin(logits)
-        pairs = zip(self.gaussians_, whitened, strict=True)
-        return np.column_stack([*(g.distances(w, classes) for g, w in pairs), -margin, margin])
+    @property
+    def gaussians_(self) -> list[ClassGaussians]:
+        """Those of each layer's `distance` node."""
+        return [node.view.gaussians for node in self.nodes_[: len(self.layers_)] if node.view]
+
+    def _bits(self, pooled: Pooled) -> np.ndarray:
+        pairs = zip(self.nodes_, self.cuts_, strict=True)
+        return np.column_stack([surprise(node.values(pooled), cuts) for node, cuts in pairs])
 
     def surprises(self, x: Any) -> pd.DataFrame:
         """Each node's surprise in bits, with a row per input."""
-        inputs = self.checked_inputs(x)
-        values = np.vstack([self._node_values(batch) for batch in self._tap.batches(inputs)])
-        bits = np.column_stack(list(map(surprise, values.T, self.cuts_)))
+        bits = np.vstack(list(map(self._bits, self._pooled(self.checked_inputs(x)))))
         return pd.DataFrame(bits, columns=self.node_index_)
 
-    def _combined(self, bits: pd.DataFrame) -> np.ndarray:
-        allowances = np.full(bits.shape[1], LATE_ALLOWANCE)
-        allowances[[0, len(self.layers_)]] = 0, LOW_MARGIN_ALLOWANCE
-        return np.maximum(bits.to_numpy() - allowances, 0).sum(axis=1)
+    def _combined(self, bits: Any) -> np.ndarray:
+        allowances = [node.allowance for node in self.nodes_]
+        return np.maximum(np.asarray(bits) - allowances, 0).sum(axis=1)
 
     def score(self, x: Any) -> np.ndarray:
         """One score per input."""
@@ -168,12 +189,50 @@ class Monitor(FittedToModel):
         self._calibration()
         return self.test_scores(self.score(x))
 
+    def _read(self, inputs: Inputs, most: int) -> tuple[Readings, np.ndarray, np.ndarray]:
+        """The readings of `most` random inputs, and all inputs' class counts and scores."""
+        chosen = np.random.default_rng(0).permutation(len(inputs)) < most
+        parts, scores, counts, start = [], [], np.zeros(1, int), 0
+        for pooled in self._pooled(inputs):
+            logits = pooled[LOGITS]
+            classes, kept = logits.argmax(axis=1), chosen[start : start + len(logits)]
+            counts, start = counts + np.bincount(classes, None, logits.shape[1]), start + len(kept)
+            scores.append(self._combined(self._bits(pooled)))
+            few = {key: rows[kept] for key, rows in pooled.items()}
+            residuals = [view.residuals(few) for view in self.views_]
+            parts.append(
+                Readings(logit_margin(logits)[kept], classes[kept], scores[-1][kept], residuals)
+            )
+        return Readings.joined(parts), counts, np.concatenate(scores)
+
+    def readings(self, x: Any) -> Readings:
+        """What `compare` takes from each input, for experiments on many batches."""
+        inputs = self.checked_inputs(x)
+        return self._read(inputs, len(inputs))[0]
+
+    def compare(self, x: Any) -> Comparison:
+        """Test whether `x` differs from the calibration inputs in any way that the nodes can see.
+
+        Unlike `test_batch`, it also finds inputs that are less unusual, and a new mix of classes.
+        """
+        self._calibration()
+        if self.reference_ is None:
+            raise InputError(
+                "This Monitor is of format version 1, which keeps too little of the calibration "
+                "inputs to compare with. Fit and calibrate it again, or call test_batch."
+            )
+        batch, counts, scores = self._read(self.checked_inputs(x), comparison.MAX_TESTED_INPUTS)
+        nodes = comparison.compare_nodes(batch, self.reference_, self.layers_)
+        classes = comparison.compare_classes(self.class_counts_, counts)
+        return Comparison(float(nodes["p_value"].min()), nodes, classes, len(scores))
+
     def summary(self) -> pd.DataFrame:
-        """Per node: its median, and the last cut that the fitting inputs set."""
+        """Per node: its median, the last cut that the fitting inputs set, and its allowance."""
         sign = np.where(self.node_index_.get_level_values("node") == "low margin", -1, 1)
         columns = {
             "median": sign * self.cuts_[:, 1],
             f"1 input in {2 ** (self.cuts_.shape[1] - 1)} is beyond": sign * self.cuts_[:, -1],
+            "allowance in bits": [node.allowance for node in self.nodes_],
             "calibration inputs": len(self.calibration_),
         }
         return pd.DataFrame(columns, self.node_index_)
@@ -183,11 +242,16 @@ class Monitor(FittedToModel):
         header = self._header()
         arrays = {"cuts": self.cuts_, "calibration": self.calibration_}
         arrays["fitting_checksums"] = self.fitting_checksums_
-        for i, gaussians in enumerate(self.gaussians_):
-            arrays |= {
-                f"layer{i}_whitening": gaussians.whitening,
-                f"layer{i}_means": gaussians.means,
-            }
+        header["nodes"] = [
+            vars(node) | {"view": node.view and node.view.stored(f"node{i}", arrays)}
+            for i, node in enumerate(self.nodes_)
+        ]
+        header["views"] = [view.stored(f"view{i}", arrays) for i, view in enumerate(self.views_)]
+        header["input_summary"] = self.input_summary_ and asdict(self.input_summary_)
+        if self.reference_ is not None:
+            arrays["class_counts"] = self.class_counts_
+            arrays |= {f"reference_{name}": getattr(self.reference_, name) for name in READINGS}
+            arrays |= {f"reference_view{i}": a for i, a in enumerate(self.reference_.residuals)}
         write_archive(path, "monitor", header, arrays)
 
     def _restore_version_1(self, fingerprint: str | None, path: Any) -> None:
@@ -199,6 +263,31 @@ class Monitor(FittedToModel):
             message = f"{path} takes the model's probability for a logit. Fit it again."
             warnings.warn(message, LatentbnWarning, stacklevel=4)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "gaussians_" in state:  # pickled by release 0.1
+            self.nodes_ = version_1_nodes(self.layers_, vars(self).pop("gaussians_"))
+
+    def _restore_parts(self, header: dict[str, Any], arrays: Arrays) -> None:
+        if header["version"] == 1:
+            gaussians = [
+                ClassGaussians(arrays[f"layer{i}_whitening"], arrays[f"layer{i}_means"])
+                for i in range(len(self.layers_))
+            ]
+            self.nodes_ = version_1_nodes(self.layers_, gaussians)
+            return
+        self.nodes_ = [
+            Node(**node | {"view": node["view"] and View.restored(node["view"], arrays)})
+            for node in header["nodes"]
+        ]
+        self.views_ = [View.restored(entry, arrays) for entry in header["views"]]
+        self.input_summary_ = header["input_summary"] and InputSummary(**header["input_summary"])
+        if self.views_ and self.calibration_.size:
+            margins, classes, scores = (arrays[f"reference_{name}"] for name in READINGS)
+            residuals = [arrays[f"reference_view{i}"] for i in range(len(self.views_))]
+            self.reference_ = Readings(margins, classes, scores, residuals)
+            self.class_counts_ = arrays["class_counts"]
+
     @classmethod
     def load(cls, path: str | Path, model: Any) -> "Monitor":
         """Read what `save` wrote. Any model but the one it was fitted on is refused."""
@@ -207,8 +296,10 @@ class Monitor(FittedToModel):
             monitor._restore(header, path)
             monitor.fitting_checksums_ = arrays.get("fitting_checksums", monitor.fitting_checksums_)
             monitor.cuts_, monitor.calibration_ = arrays["cuts"], arrays["calibration"]
-            monitor.gaussians_ = [
-                ClassGaussians(arrays[f"layer{i}_whitening"], arrays[f"layer{i}_means"])
-                for i in range(len(monitor.layers_))
-            ]
+            monitor._restore_parts(header, arrays)
         return monitor
+
+
+def _named(probes: Sequence[Probe], readings: Sequence[np.ndarray]) -> Pooled:
+    keys = [*((probe.layer.name, probe.pooling) for probe in probes), LOGITS]
+    return dict(zip(keys, readings, strict=True))

@@ -6,22 +6,33 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.comparison import Comparison
 from latentbn.analysis.monitor import Monitor
 from latentbn.analysis.paper import coverage, reached_cells, uncovered
-from latentbn.errors import InputError
+from latentbn.atomic import atomic_path, require_output_file
+from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.forms import as_model
 from latentbn.models.recording import recorded
+from latentbn.models.tap import Tap
 from latentbn.report import sources
-from latentbn.report.folder import ABSTRACTION, MONITOR
+from latentbn.report.changes import Changes
+from latentbn.report.folder import ABSTRACTION, FILES, MONITOR
 from latentbn.report.manifest import Manifest
+from latentbn.report.verdict import verdict
+
+TESTS = ("any", "unusual")
 
 
 @dataclass(frozen=True)
 class Check:
-    """The verdict on a batch. `table` has a row per input, and `print` shows the rest."""
+    """The verdict on a batch. `table` has a row per input, and `print` shows the rest.
+
+    `comparison` is the result of `Monitor.compare`, or None for an analysis of format 1.
+    """
 
     shifted: bool
     p_value: float
@@ -29,6 +40,7 @@ class Check:
     coverage: pd.Series
     n_skipped: int
     lines: list[str]
+    comparison: Comparison | None = None
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
@@ -79,51 +91,82 @@ def _complete(inputs: Inputs, skip: bool) -> Inputs:
     return inputs.subset(np.flatnonzero(~gaps)) if gaps.any() else inputs
 
 
+def require_free(option: str, target: Path | None, folder: Path, *given: Any) -> None:
+    """Refuse an output that would replace a part of the analysis, or a file among `given`."""
+    parts = [folder / name for name in filter(None, [*FILES, Manifest.read(folder).model])]
+    names = [str(path) for path in given if sources.is_path(path)]
+    archives = [name.rpartition(":")[0] for name in names]  # FILE.npz:KEY
+    require_output_file(option, target, [*names, *archives, *parts])
+
+
+def _per_input(
+    manifest: Manifest, monitor: Monitor, inputs: Inputs, asked_for: bool
+) -> pd.DataFrame:
+    table = monitor.explain(inputs)
+    table.insert(0, "input", [inputs.name(row) for row in range(len(inputs))])
+    (logits,) = Tap(monitor.form_, inputs.shape, [monitor.head_]).read(inputs)
+    table["predicted"] = logits.argmax(axis=1)
+    table["confidence"] = special.softmax(logits, axis=1).max(axis=1)
+    if manifest.class_names:
+        table["predicted_name"] = np.array(manifest.class_names)[table["predicted"]]
+    truth, _ = sources.true_classes(inputs, logits, manifest.class_names, asked_for)
+    return table if truth is None else table.assign(label=truth)
+
+
 def check(
     out: str | Path,
     x_new: Any,
     model: Any = None,
     *,
     alpha: float = 0.01,
+    test: str = "any",
+    labels: Any = None,
+    report: str | Path | None = None,
     skip_incomplete: bool = False,
     **reading: Any,
 ) -> Check:
     """Do what `latentbn check` does: test `x_new` against the analysis in the folder `out`.
 
+    `test` is "any" for `Monitor.compare`, or "unusual" for `Monitor.test_batch`. `labels` are the
+    true classes or their file, and `report` is the file for a page about the batch.
     `x_new` is read as `analyze` read its inputs, unless `reading` says otherwise. An analysis of a
     PyTorch module, or of a Keras model with code of its own, needs that `model` again.
     """
     if not 0 < alpha < 1:
         raise InputError(f"--alpha must lie between 0 and 1, not {alpha}.")
+    require_choice("test", test, TESTS)
+    require_free(
+        "--report", None if report is None else Path(report), Path(out), x_new, labels, model
+    )
     manifest, bn, monitor = open_analysis(Path(out), model)
     reading = sources.given_options(manifest.reading) | sources.given_options(reading)
     given = sources.open_inputs(
-        bn.form_, x_new, reading, bn.input_shape_, manifest.columns, keep_gaps=True
+        bn.form_, x_new, reading, bn.input_shape_, manifest.columns, labels, keep_gaps=True
     )
     inputs = recorded(
         _complete(given, skip_incomplete), [*monitor.probes(monitor.layer_info_), monitor.head_]
     )
     bn.features(inputs)  # This runs the network. What follows is served by the recording.
 
-    table = monitor.explain(inputs)
-    table.insert(0, "input", [inputs.name(row) for row in range(len(inputs))])
-    test, n_skipped = monitor.test_scores(table["score"]), len(given) - len(inputs)
-    shifted, covered = test.p_value <= alpha, coverage(bn, inputs)
+    table = _per_input(manifest, monitor, inputs, labels is not None)
+    comparison = None if monitor.reference_ is None else monitor.compare(inputs)
+    if comparison and test == "any":
+        p_value = comparison.p_value
+    else:
+        test, p_value = "unusual", monitor.test_scores(table["score"]).p_value
+    found = Changes(manifest, bn, monitor, inputs, table, comparison, test, p_value, alpha)
+    lines, n_skipped, covered = list(verdict(found)), len(given) - len(inputs), coverage(bn, inputs)
     covered["reached_cells"] = reached_cells(bn, inputs)
-    p_value = f"= {test.p_value:.2g}" if test.p_value >= 1e-12 else "< 1e-12"
-    lines = [
-        f"{'SHIFT FOUND' if shifted else 'No shift found'} in {test.n_inputs:,} inputs: "
-        f"p {p_value}, at level {alpha:g}.",
-        f"{test.flagged_share:.1%} of the inputs have p <= 0.05; expect 5% on clean data.",
-    ]
     if n_skipped:
         lines.append(f"Skipped {n_skipped:,} of {len(given):,} inputs, which have gaps.")
-    if shifted:
-        layer, node = table.groupby(["layer", "node"])["surprise"].sum().idxmax()
-        lines.append(f"Most surprising overall: the {node} node of {layer}.")
     lines.append(
         f"Coverage: BFCov {covered['bfcov']:.3f}, BFdCov {covered['bfdcov']:.3f}, BFxCov "
         f"{covered['bfxcov']:.3f}; {covered['reached_cells']:.1%} of table cells reached, "
         f"{len(uncovered(bn, inputs))} of {bn.network_.sizes.sum()} intervals not reached."
     )
-    return Check(shifted, test.p_value, table, covered, n_skipped, lines)
+    if report is not None:
+        from latentbn.report.check_page import render_check  # The plotting libraries load slowly.
+
+        with atomic_path(report) as partial:
+            partial.write_text(render_check(found, lines), encoding="utf-8")
+    return Check(found.shifted, p_value, table, covered, n_skipped, lines, comparison)

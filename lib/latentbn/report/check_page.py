@@ -1,0 +1,153 @@
+"""One self-contained HTML page about a checked batch."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentbn.analysis.input_summary import InputSummary, as_images, as_sequences
+from latentbn.method.intervals import encode
+from latentbn.plots.changes import class_shares, gallery, interval_shares, shortened
+from latentbn.plots.network import network_drawing
+from latentbn.plots.style import use_style
+from latentbn.report.changes import Changes, feature_changes
+from latentbn.report.html import embedded, render, table_html
+from latentbn.report.verdict import p_text, value_text
+
+N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 6
+MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES, MAX_TOKENS, MAX_CELLS = 20, 8, 3, 40, 3
+
+
+def _furthest_cells(row: np.ndarray, usual: InputSummary) -> str:
+    gaps = ((pd.Series(row) - usual.means) / usual.deviations).fillna(0)
+    return "; ".join(
+        f"{usual.names[i].removeprefix('column ')} = {row[i]:.4g} ({gaps[i]:+.1f} sd)"
+        for i in gaps.abs().nlargest(MAX_CELLS).index
+    )
+
+
+def _tokens(row: np.ndarray) -> str:
+    used = np.trim_zeros(row).astype(int)
+    return " ".join(map(str, used[:MAX_TOKENS])) + " …" * (len(used) > MAX_TOKENS)
+
+
+def _examples(found: Changes, rows: np.ndarray, usual: InputSummary | None) -> dict[str, str]:
+    """Some inputs with their predictions, as a `picture` or as a `table`."""
+    chosen = found.table.iloc[rows]
+    shown = chosen[["input"]].assign(
+        predicted=chosen["predicted"].map(found.class_name),
+        confidence=chosen["confidence"].map("{:.0%}".format),
+        **{"label": chosen["label"].map(found.class_name)} if "label" in chosen else {},
+        p_value=chosen["p_value"].map(p_text),
+    )
+    if usual is None:
+        return {"table": table_html(shown.set_index("input"))}
+    x = found.inputs.take(rows)
+    if usual.kind == "table":
+        shown["furthest from their means"] = [_furthest_cells(row, usual) for row in x]
+    elif usual.kind == "tokens":
+        shown["tokens, without padding"] = list(map(_tokens, x))
+    else:
+        captions = [
+            f"{shortened(row.input)}\n{shortened(f'{row.predicted}, {row.confidence}')}\n"
+            + (f"{shortened(f'label: {row.label}')}\n" if "label" in shown else "")
+            + f"p = {row.p_value}"
+            for row in shown.itertuples()
+        ]
+        drawn: Any = as_images(x) if usual.kind == "images" else as_sequences(x)
+        return {"picture": embedded(gallery(drawn, captions, usual.limits))}
+    return {"table": table_html(shown.set_index("input"))}
+
+
+def _classes(found: Changes) -> dict[str, Any]:
+    counts = found.table["predicted"].value_counts()
+    if found.comparison is None:
+        table = counts.head(MAX_CLASSES).rename(found.class_name).to_frame("new inputs")
+        return {"table": table_html(table), "partial": len(counts) > MAX_CLASSES}
+    classes = found.comparison.classes
+    gaps = (classes["batch"] - classes["calibration"]).abs()
+    kept = classes.loc[gaps.nlargest(MAX_CLASSES).index].sort_index()
+    columns = {
+        "calibration inputs": found.monitor.class_counts_[kept.index],
+        "new inputs": counts.reindex(kept.index, fill_value=0),
+        "share before": kept["calibration"].map("{:.1%}".format),
+        "share now": kept["batch"].map("{:.1%}".format),
+        "p_value": kept["p_value"].map(p_text),
+    }
+    shares = kept[["calibration", "batch"]].set_axis(["calibration", "new"], axis=1)
+    return {
+        "picture": embedded(class_shares(shares.rename(found.class_name))),
+        "table": table_html(pd.DataFrame(columns).rename(found.class_name)),
+        "partial": len(kept) < len(classes),
+    }
+
+
+def _features(found: Changes, usual: InputSummary | None) -> dict[str, Any]:
+    bn, (before, now) = found.bn, found.interval_counts()
+    summary, changes = bn.summary(), feature_changes(before, now)
+    shade = changes["share moved"].where(changes["p_value"] <= found.alpha, 0)
+    values, shares, examples = bn.features(found.inputs), {}, []
+    for column in shade[shade > 0].nlargest(MAX_FEATURES).index:
+        name = f"{summary['node'].iloc[column]} {summary.index[column][0]}"
+        counts = pd.DataFrame({"before": before[column], "new": now[column]})
+        shares[name] = counts / counts.sum()
+        grown = int((shares[name]["new"] - shares[name]["before"]).idxmax())
+        inside = np.flatnonzero(encode(values[:, [column]], [bn.cuts_[column]]) == grown)
+        rows = inside[np.argsort(values[inside, column], kind="stable")]
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), N_FEATURE_EXAMPLES)).astype(int)]
+        about = {"name": name, "interval": grown, **shares[name].loc[grown]}
+        examples.append(about | _examples(found, rows, usual))
+    columns = {
+        "node": summary["node"].to_numpy(),
+        "share moved": changes["share moved"].map("{:.0%}".format),
+        "p_value": changes["p_value"].map(p_text),
+    }
+    return {
+        "network": embedded(network_drawing(summary, shade.set_axis(summary.index))),
+        "n_moved": int((shade > 0).sum()),
+        "n_features": len(shade),
+        "shares": shares and embedded(interval_shares(shares)),
+        "examples": examples,
+        "table": table_html(pd.DataFrame(columns).set_axis(summary.index)),
+    }
+
+
+def _statistics(before: InputSummary, now: InputSummary) -> str:
+    changes = before.changes(now).head(MAX_STATISTICS)
+    text = changes.map(value_text)
+    columns = {
+        "calibration inputs": text["before"] + " ± " + text["sd before"],
+        "new inputs": text["now"] + " ± " + text["sd now"],
+        "shift in sd": changes["shift"].map("{:+.1f}".format),
+        "notable": changes["notable"].map({True: "yes", False: ""}),
+    }
+    return table_html(pd.DataFrame(columns).rename_axis("statistic"))
+
+
+def render_check(found: Changes, lines: Sequence[str]) -> str:
+    """The page, which opens with the `lines` that `check` prints."""
+    use_style()
+    before, now = found.input_summaries()
+    usual, table, nodes = before or now, found.table, None
+    if found.comparison and found.test == "any":
+        nodes = found.comparison.nodes
+        moved = np.where(nodes["p_value"] <= found.alpha, "yes", "")
+        nodes = nodes.assign(direction=nodes["direction"].where(moved == "yes", ""))
+        nodes = table_html(nodes.assign(p_value=nodes["p_value"].map(p_text), moved=moved))
+    unusual = table["score"].nlargest(N_EXAMPLES).index.to_numpy()
+    drawn = np.sort(np.random.default_rng(0).permutation(len(table))[:N_EXAMPLES])
+    return render(
+        "check.html.jinja",
+        f"Check of {Path(found.inputs.source).name or found.inputs.source}",
+        found=found,
+        lines=lines,
+        kind=usual and usual.kind,
+        statistics=before and now and _statistics(before, now),
+        nodes=nodes,
+        classes=_classes(found),
+        features=_features(found, usual),
+        unusual=_examples(found, unusual, usual),
+        drawn=usual and _examples(found, drawn, usual),
+    )
