@@ -96,8 +96,9 @@ def test_10_importance(results_of):
 def test_11_monitor(results_of):
     found = results_of("11_monitor")
     assert found["worst"]["monitor"] > max(0.9, found["worst"]["paper's probability"])
-    assert 0.02 < found["rates"]["clean inputs flagged"] < 0.08
-    assert found["rates"]["attacked batches of 20 caught, worst attack"] >= 0.95
+    assert 0.02 < found["clean_inputs_flagged"] < 0.08
+    assert found["power"]["monitor"] > max(0.8, found["power"]["test_batch of format 1"])
+    assert 0.02 < found["false_alarms"]["at 5%"] < 0.065
 
 
 def test_12_coverage(results_of):

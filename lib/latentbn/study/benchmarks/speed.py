@@ -42,7 +42,7 @@ def bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any]
 
 
 def beside_forward_pass() -> pd.DataFrame:
-    """Fitting, from a new object each time, and scoring."""
+    """Fitting, from a new object each time, scoring and comparing."""
     model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
     x, new = data.x_train[:20_000], data.x_test
     forward, size = bare_forward(model, x)
@@ -50,13 +50,15 @@ def beside_forward_pass() -> pd.DataFrame:
     fit = best_times(
         {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}
     )
+    monitor.calibrate(x[2000:4000])
     works = {"probability": bn.probability, "Monitor.score": monitor.score, "bare": forward}
+    works["Monitor.compare"] = monitor.compare
     score = best_times({name: partial(work, new) for name, work in works.items()})
     peer = f"forward pass, batches of {size}"
     rows = [at_most("Fit PCA on 20,000 inputs", peer, fit["ours"], fit["bare"], "s", 1.5)]
     rows += [
-        at_most(f"{name} on 10,000 inputs", peer, score[name], score["bare"], "s", 1.2)
-        for name in ("probability", "Monitor.score")
+        at_most(f"{name} on 10,000 inputs", peer, score[name], score["bare"], "s", target)
+        for name, target in (("probability", 1.2), ("Monitor.score", 1.2), ("Monitor.compare", 1.5))
     ]
     return pd.DataFrame(rows)
 

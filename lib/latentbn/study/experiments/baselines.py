@@ -1,10 +1,11 @@
 """Known ways to detect unusual inputs, in several forms each, to compare the monitor with."""
 
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 from sklearn.neighbors import NearestNeighbors
 
 from latentbn.analysis.abstraction import Abstraction
@@ -23,10 +24,18 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     return ordered[:, -1] - special.logsumexp(ordered[:, :-1], axis=1)
 
 
+class Seen(NamedTuple):
+    """What the baselines take from some inputs."""
+
+    means: list[np.ndarray]
+    logits: np.ndarray
+    features: np.ndarray
+
+
 class Baselines:
     """Fitted on the same clean inputs and layers as `bn`, which is the paper's abstraction."""
 
-    def __init__(self, bn: Abstraction, x: np.ndarray) -> None:
+    def __init__(self, bn: Abstraction, x: Any) -> None:
         self.bn = bn
         probes = [Probe(layer, "mean") for layer in bn.layer_info_]
         self.tap = Tap(bn.form_, bn.input_shape_, [*probes, bn.form_.head(bn.input_shape_)])
@@ -45,7 +54,7 @@ class Baselines:
         }
 
     def _statistics(self, means: list[np.ndarray], logits: np.ndarray) -> dict[str, np.ndarray]:
-        """Each an (inputs, layers) array, or one column for the confidence."""
+        """Each an (inputs, layers) array, or one column for the confidence and the margin."""
         whitened = [m @ g.whitening for m, g in zip(means, self.gaussians, strict=True)]
         pairs = zip(self.gaussians, whitened, strict=True)
         searches = zip(self.neighbours, whitened, strict=True)
@@ -53,14 +62,30 @@ class Baselines:
             "Mahalanobis": np.transpose([g.distances(w, logits.argmax(axis=1)) for g, w in pairs]),
             "nearest neighbours": np.transpose([s.kneighbors(w)[0].mean(1) for s, w in searches]),
             "confidence": log_odds(logits)[:, None],
+            "margin": logit_margin(logits)[:, None],
         }
+
+    def read(self, x: Any) -> Seen:
+        """Read the network. Recorded inputs pass through it once."""
+        features = self.bn.features(x)
+        *means, logits = self.tap.read(self.bn.checked_inputs(x))
+        return Seen(means, logits, features)
+
+    def improbabilities(self, seen: Seen) -> dict[tuple[str, str], np.ndarray]:
+        """The paper's -ln Pr(x in B) per discretisation, and the same for independent features."""
+        columns = {}
+        for form, (cuts, network) in self.networks.items():
+            codes = encode(seen.features, cuts)
+            counts = (table.counts.sum(axis=0) + table.smoothing for table in network.tables_)
+            shares = [c[own] / c.sum() for c, own in zip(counts, codes.T, strict=True)]
+            columns["paper's probability", form] = -network.log_prob(codes)
+            columns["the same without edges", form] = -np.log(shares).sum(axis=0)
+        return columns
 
     def scores(self, x: Any) -> pd.DataFrame:
         """A column per (detector, form); higher is more unusual."""
-        *means, logits = self.tap.read(self.bn.checked_inputs(x))
-        found, features, columns = self._statistics(means, logits), self.bn.features(x), {}
-        for form, (cuts, network) in self.networks.items():
-            columns["paper's probability", form] = -network.log_prob(encode(features, cuts))
+        seen = x if isinstance(x, Seen) else self.read(x)
+        found, columns = self._statistics(seen.means, seen.logits), self.improbabilities(seen)
 
         def evidence(kind: str, sign: int = 1) -> np.ndarray:
             pairs = zip(sign * found[kind].T, np.sort(sign * self.usual[kind].T), strict=True)
@@ -75,9 +100,12 @@ class Baselines:
             forms |= {f"layer {i + 1}": column for i, column in enumerate(z.T)}
             columns |= {(kind, form): values for form, values in forms.items()}
         layers = evidence("Mahalanobis")
-        for depth, used in (("all layers", layers.sum(axis=1)), ("layer 1", layers[:, 0])):
-            columns["Fisher combination", f"{depth}, low confidence"] = used + low
-            columns["Fisher combination", f"{depth}, low or high"] = used + np.maximum(low, high)
+        depths = {"all layers": layers.sum(axis=1), "layer 1": layers[:, 0]}
+        for (depth, used), kind in product(depths.items(), ("confidence", "margin")):
+            low, high = evidence(kind, -1)[:, 0], evidence(kind)[:, 0]
+            sides = {"low": low, "low or high": np.maximum(low, high), "low and high": low + high}
+            for side, output in sides.items():
+                columns["Fisher combination", f"{depth}, {side} {kind}"] = used + output
         return pd.DataFrame(columns)
 
 
@@ -89,18 +117,3 @@ def ks_statistics(batches: np.ndarray, reference: np.ndarray) -> np.ndarray:
     )
     steps = np.arange(size) / size
     return np.maximum(steps + 1 / size - up_to, below - steps).max(axis=1)
-
-
-def ks_rejections(
-    logits: np.ndarray, batches: np.ndarray, reference: np.ndarray, level: float
-) -> dict[str, np.ndarray]:
-    """Whether a KS test on the outputs rejects each batch of row numbers, in two forms."""
-    size = batches.shape[1]
-    law = stats.kstwo(max(1, round(size * len(reference) / (size + len(reference)))))
-    ours, theirs = (special.log_softmax(z.astype(float), axis=1).T for z in (logits, reference))
-    by_class = [ks_statistics(a[batches], b) for a, b in zip(ours, theirs, strict=True)]
-    margin = ks_statistics(logit_margin(logits)[batches], logit_margin(reference))
-    return {
-        "KS on each class's probability": np.max(by_class, axis=0) > law.isf(level / len(ours)),
-        "KS on the margin": margin > law.isf(level),
-    }

@@ -1,45 +1,56 @@
 """Compare the monitor with its baselines, on single inputs and on batches."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
-from scipy import ndimage
-from sklearn.metrics import roc_auc_score
 
 from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.comparison import Readings
 from latentbn.analysis.monitor import Monitor
+from latentbn.analysis.nodes import version_1_nodes
+from latentbn.analysis.surprise import batch_p_value
 from latentbn.attacks.settings import ATTACKS
-from latentbn.models.tap import logits
+from latentbn.inputs.arrays import Inputs
+from latentbn.models.forms import as_model
+from latentbn.models.layers import select_layers
+from latentbn.models.recording import recorded
 from latentbn.progress import progress
 from latentbn.study.data.datasets import LAYERS, load_images, split_test_set
 from latentbn.study.data.profiles import get_profile
+from latentbn.study.experiments import shifts
 from latentbn.study.experiments.attacked import attacked_images
-from latentbn.study.experiments.baselines import Baselines, ks_rejections
+from latentbn.study.experiments.baselines import Baselines, Seen
+from latentbn.study.experiments.batch_baselines import Statistic, batch_forms
+from latentbn.study.experiments.false_alarms import trial_p_value
+from latentbn.study.experiments.separation import LEVEL, Separation, resampling_weights
+from latentbn.study.experiments.shifts import CONFIDENT
 from latentbn.study.experiments.sweep import fitting_images
 from latentbn.study.running.portable import PortableModel
 
-LEVEL = 0.05
-BATCH_SIZES = (1, 2, 5, 10, 20, 50)
-N_BATCHES = 500
-MAX_DESIGN_IMAGES = 1_000
-CONFIDENT, CONFIDENT_SHARE = "cwl2, confidence 20", 0.1
-CORRUPTIONS = ("rotation", "blur", "noise")
+MAX_ATTACKED, MAX_DESIGN_IMAGES, MAX_SHIFTED = 4_000, 600, 1_000
+BATCH_SIZES, DESIGN_SIZE, N_CLEAN_BATCHES = (5, 20, 50), 20, 1_000
+OURS, FORMAT_1 = "monitor", "monitor of format 1"
 
 
-def corrupted(x: np.ndarray) -> dict[str, np.ndarray]:
-    """The images turned by 30 degrees, blurred by one pixel, and with noise of deviation 0.1."""
-    noise = np.random.default_rng(0).normal(0, 0.1, x.shape).astype(np.float32)
-    changed = (
-        ndimage.rotate(x, 30, axes=(1, 2), reshape=False, order=1, mode="nearest"),
-        ndimage.gaussian_filter(x, (0, 1, 1, 0)),
-        x + noise,
-    )
-    return {name: np.clip(images, 0, 1) for name, images in zip(CORRUPTIONS, changed, strict=True)}
+@dataclass(frozen=True)
+class Part:
+    """All that the detectors take from some images, which pass through the network once."""
+
+    seen: Seen
+    surprises: pd.DataFrame
+    readings: Readings
 
 
-def _aurocs(clean: pd.DataFrame, shifted: pd.DataFrame) -> pd.Series:
-    """Per column. It is undefined where no shifted input is left."""
-    labels, both = np.repeat([0, 1], [len(clean), len(shifted)]), pd.concat([clean, shifted])
-    return both.apply(lambda scores: roc_auc_score(labels, scores) if len(shifted) else np.nan)
+def _batches(n_images: int, size: int, count: int) -> np.ndarray:
+    rng = np.random.default_rng([n_images, size])
+    return np.array([rng.choice(n_images, size, replace=False) for _ in range(count)])
+
+
+def _limit(statistic: Statistic, n_clean: int, size: int) -> float:
+    """What 5% of clean batches exceed. No baseline loses power to a cautious null law."""
+    return float(np.quantile(statistic(_batches(n_clean, size, N_CLEAN_BATCHES)), 1 - LEVEL))
 
 
 class Detection:
@@ -47,54 +58,99 @@ class Detection:
     set, calibrated on a second part and scored on the rest."""
 
     def __init__(self, dataset: str, profile: str) -> None:
-        portable, n_attacked = PortableModel.of(dataset, profile), get_profile(profile).n_attacked
-        self.model, x_fit = portable.load(), fitting_images(dataset, profile, run=0)
-        test = load_images(dataset, profile).x_test
-        design, calibration, report = split_test_set(len(test))
-        self.monitor = Monitor(self.model, LAYERS).fit(x_fit).calibrate(test[calibration])
-        self.baselines = Baselines(Abstraction(self.model, LAYERS).fit(x_fit), x_fit)
-        self.calibration_logits = logits(self.model, test[calibration])
+        self.portable, data = PortableModel.of(dataset, profile), load_images(dataset, profile)
+        self.model, self.test = self.portable.load(), data.x_test
+        self.n_attacked = min(get_profile(profile).n_attacked, MAX_ATTACKED)
+        self.n_batches = 20 * get_profile(profile).n_runs
+        design, calibration, report = split_test_set(len(self.test))
+        self._form = as_model(self.model)
+        fitting = self._recorded(fitting_images(dataset, profile, run=0))
+        self.baselines = Baselines(Abstraction(self._form, LAYERS).fit(fitting), fitting)
+        self.monitor = Monitor(self._form, LAYERS).fit(fitting).calibrate(self.test[calibration])
+        self.calibration = self._read(self.test[calibration])
 
-        attacked = {name: attacked_images(portable, name, test[:n_attacked]) for name in ATTACKS}
-        design, shown = design[design < n_attacked][:MAX_DESIGN_IMAGES], report[report < n_attacked]
-        self.forms = self._best_forms(test[design], [x[design] for x in attacked.values()])
+        rows = design[design < self.n_attacked][:MAX_DESIGN_IMAGES]
+        tried = self._attacked(rows, rows) | shifts.corrupted(self.test[rows])
+        tried = {"clean": self.test[design]} | {k: tried[k] for k in shifts.DESIGN_SHIFTS}
+        self.design = {name: self._read(x) for name, x in progress(tried.items(), "design")}
 
-        originals = test[shown]
-        few = originals[: round(CONFIDENT_SHARE * n_attacked)]
-        self.images = {"clean": test[report]} | {name: x[shown] for name, x in attacked.items()}
-        self.images |= corrupted(originals)
-        self.images[CONFIDENT] = attacked_images(portable, "cwl2", few, confidence=20.0)
-        self.logits = {name: logits(self.model, x) for name, x in self.images.items()}
-        self.scores = {k: self._scores(x) for k, x in progress(self.images.items(), "scoring")}
-        before = self.logits["clean"][report < n_attacked].argmax(axis=1)
-        self.changed = {
-            name: {
-                "pixels": (x != originals[: len(x)]).reshape(len(x), -1).any(axis=1),
-                "prediction": self.logits[name].argmax(axis=1) != before[: len(x)],
-            }
-            for name, x in self.images.items()
-            if name != "clean"
+        within = report < self.n_attacked
+        few = report[: min(MAX_SHIFTED, within.sum())]
+        images = self._attacked(report[within], few) | shifts.corrupted(self.test[few])
+        images[CONFIDENT] = attacked_images(self.portable, "cwl2", self.test[few], confidence=20.0)
+        images |= shifts.foreign(dataset, profile, few)
+        self.images = {"clean": self.test[report]}
+        self.images |= {name: images[name] for name in shifts.SHIFTS if name in images}
+        self.parts = {name: self._read(x) for name, x in progress(self.images.items(), "report")}
+        self.labels = data.y_test[report]
+        # Where each shifted image's original stands among the clean report images.
+        self.originals = {
+            name: np.flatnonzero(within) if name in ATTACKS else np.arange(len(few))
+            for name in list(self.images)[1:]
+        }
+        self.changed = {name: self._changed(name, rows) for name, rows in self.originals.items()}
+        self.forms = self._best_forms()
+        self.scores = {name: self._scores(part) for name, part in self.parts.items()}
+
+    def _recorded(self, x: np.ndarray) -> Inputs:
+        layers = select_layers(self._form, x.shape[1:], LAYERS)
+        probes = Monitor.probes(layers)
+        return recorded(self._form.inputs(x), [*probes, self._form.head(x.shape[1:])])
+
+    def _read(self, x: np.ndarray) -> Part:
+        inputs = self._recorded(x)
+        seen = self.baselines.read(inputs)
+        return Part(seen, self.monitor.surprises(inputs), self.monitor.readings(inputs))
+
+    def _attacked(self, rows: np.ndarray, few: np.ndarray) -> dict[str, np.ndarray]:
+        """The paper's attacks on the test images in `rows`, and the small ones on `few`."""
+        first = self.test[: self.n_attacked]  # as the other notebooks do, so the cache is shared
+        found = {name: attacked_images(self.portable, name, first)[rows] for name in ATTACKS}
+        return found | {
+            name: attacked_images(self.portable, attack, self.test[few], **settings)
+            for name, (attack, settings) in shifts.SMALL_ATTACKS.items()
         }
 
-    def _best_forms(self, clean: np.ndarray, attacked: list[np.ndarray]) -> list[tuple[str, str]]:
-        """For each baseline, the form with the best worst case over the attacks."""
-        usual = self.baselines.scores(clean)
-        worst = pd.DataFrame([_aurocs(usual, self.baselines.scores(x)) for x in attacked]).min()
-        return list(worst.groupby(level=0, sort=False).idxmax())
+    def _changed(self, name: str, originals: np.ndarray) -> dict[str, np.ndarray]:
+        before, after = (self.parts[key].readings.classes for key in ("clean", name))
+        moved = self.images[name] != self.images["clean"][originals]
+        return {"pixels": moved.any(axis=(1, 2, 3)), "prediction": after != before[originals]}
 
-    def _scores(self, x: np.ndarray) -> pd.DataFrame:
-        scores = self.baselines.scores(x)[self.forms].droplevel(1, axis=1)
-        scores.insert(0, "monitor", self.monitor.score(x))
-        return scores
+    def _best_forms(self) -> list[tuple[str, str]]:
+        """For each baseline, the form with the best mean AUROC over the design shifts."""
+        clean, *shifted = (self.baselines.scores(part.seen) for part in self.design.values())
+        mean = pd.Series(
+            {form: mean_auroc(clean[form], [s[form] for s in shifted]) for form in clean}
+        )
+        return list(mean.groupby(level=0, sort=False).idxmax())
+
+    def _format_1_scores(self, part: Part) -> np.ndarray:
+        nodes = version_1_nodes(self.monitor.layers_, self.monitor.gaussians_)
+        return sum(
+            np.maximum(part.surprises[n.layer, n.name].to_numpy() - n.allowance, 0) for n in nodes
+        )
+
+    def _scores(self, part: Part) -> pd.DataFrame:
+        ours = pd.DataFrame({OURS: part.readings.scores, FORMAT_1: self._format_1_scores(part)})
+        return ours.join(self.baselines.scores(part.seen)[self.forms].droplevel(1, axis=1))
+
+    def separation(self, changed: str = "pixels") -> pd.DataFrame:
+        """A row per (measure, detector, shift), over the images whose `pixels` or `prediction`
+        changed. Column 0 is the estimate, and the others are for resampled originals."""
+        weights, rows = resampling_weights(len(self.labels)), {}
+        for detector, clean in self.scores["clean"].items():
+            against = Separation(clean.to_numpy(), weights)
+            for name, originals in self.originals.items():
+                kept = self.changed[name][changed]
+                found = against.of(self.scores[name][detector][kept], weights[:, originals[kept]])
+                rows["AUROC", detector, name], rows["caught", detector, name] = found
+        names = pd.MultiIndex.from_tuples(rows, names=["measure", "detector", "shift"])
+        return pd.DataFrame(list(rows.values()), names)
 
     def auroc(self, changed: str) -> pd.DataFrame:
         """A row per detector, over the images whose `pixels` or whose `prediction` changed."""
-        table = pd.DataFrame(
-            {
-                name: _aurocs(self.scores["clean"], self.scores[name][masks[changed]])
-                for name, masks in self.changed.items()
-            }
-        )
+        table = self.separation(changed).xs("AUROC")[0].unstack()
+        table = table.loc[list(self.scores["clean"]), list(self.originals)]
         table.insert(len(ATTACKS), "worst attack", table[list(ATTACKS)].min(axis=1))
         return table.rename_axis("detector")
 
@@ -107,19 +163,61 @@ class Detection:
 
     def clean_alarm_rate(self) -> float:
         """The share of clean report images flagged at the 5% level."""
-        return self.monitor.test_scores(self.scores["clean"]["monitor"]).flagged_share
+        return self.monitor.test_scores(self.scores["clean"][OURS]).flagged_share
 
-    def batch_power(self) -> pd.DataFrame:
+    def clean_readings(self) -> Readings:
+        """Those of the whole test set."""
+        parts = self.design["clean"], self.calibration, self.parts["clean"]
+        return Readings.joined([part.readings for part in parts])
+
+    def best_batch_forms(self) -> list[tuple[str, str]]:
+        """For each batch baseline, the form with the best mean power over the design shifts."""
+        clean, *shifted = (part.seen for part in self.design.values())
+        drawn, power = _batches(len(shifted[0].logits), DESIGN_SIZE, self.n_batches), {}
+        for name, form in progress(batch_forms(self.baselines).items(), "batch forms"):
+            usual, *others = (form.between(s, self.calibration.seen) for s in (clean, *shifted))
+            limit = _limit(usual, len(clean.logits), DESIGN_SIZE)
+            power[name] = np.mean([statistic(drawn) > limit for statistic in others])
+        return list(pd.Series(power).groupby(level=0, sort=False).idxmax())
+
+    def _our_p_values(self, part: Part, batches: np.ndarray) -> dict[str, list[float]]:
+        reference, size = self.calibration.readings, batches.shape[1]
+        old, old_reference = self._format_1_scores(part), self._format_1_scores(self.calibration)
+        return {
+            OURS: [
+                trial_p_value(Readings.joined([part.readings[b], reference]), size) for b in batches
+            ],
+            "test_batch": [
+                self.monitor.test_scores(part.readings.scores[b]).p_value for b in batches
+            ],
+            "test_batch of format 1": [batch_p_value(old[b], old_reference) for b in batches],
+        }
+
+    def batch_power(self, forms: Iterable[tuple[str, str]] | None = None) -> pd.DataFrame:
         """The share of random batches that each test rejects at the 5% level."""
-        rng, rows = np.random.default_rng(0), []
-        for name in progress(["clean", *ATTACKS, *CORRUPTIONS], "batches"):
-            scores = self.scores[name]["monitor"].to_numpy()
+        every, rows, limits = batch_forms(self.baselines), [], {}
+        chosen = {test: every[test, form] for test, form in forms or self.best_batch_forms()}
+        pools = {name: (name, np.arange(len(x))) for name, x in self.images.items()}
+        for name, classes in shifts.CLASS_MIXES.items():
+            pools[name] = "clean", np.flatnonzero(np.isin(self.labels, classes))
+        for name, (source, pool) in progress(pools.items(), "batches"):
+            part = self.parts[source]
+            theirs = {
+                k: form.between(part.seen, self.calibration.seen) for k, form in chosen.items()
+            }
             for size in BATCH_SIZES:
-                batches = np.array([rng.choice(len(scores), size, False) for _ in range(N_BATCHES)])
-                p_values = np.array([self.monitor.test_scores(scores[b]).p_value for b in batches])
-                rejected = {"monitor": p_values <= LEVEL}
-                rejected |= ks_rejections(
-                    self.logits[name], batches, self.calibration_logits, LEVEL
-                )
+                if name == "clean":
+                    limits[size] = {k: _limit(s, len(pool), size) for k, s in theirs.items()}
+                batches = pool[_batches(len(pool), size, self.n_batches)]
+                rejected = {
+                    k: np.array(p) <= LEVEL for k, p in self._our_p_values(part, batches).items()
+                }
+                rejected |= {k: s(batches) > limits[size][k] for k, s in theirs.items()}
                 rows += [(name, size, test, found.mean()) for test, found in rejected.items()]
         return pd.DataFrame(rows, columns=["inputs", "batch size", "test", "rejected"])
+
+
+def mean_auroc(clean: np.ndarray, shifted: Iterable[np.ndarray]) -> float:
+    """The AUROC of each set of shifted scores against the clean ones, averaged."""
+    against = Separation(np.asarray(clean))
+    return float(np.mean([against.of(scores)[0, 0] for scores in shifted]))

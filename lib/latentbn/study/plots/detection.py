@@ -38,5 +38,42 @@ def power_curves(power: pd.DataFrame, level: float = 0.05) -> Figure:
         ax.set(title=name, xscale="log", ylabel="share rejected")
         ax.set_xticks(sizes, list(map(str, sizes)))
         ax.label_outer()
+    for ax in axes[len(groups) :]:
+        ax.set_axis_off()
     shared_legend(figure, axes[0])
+    return figure
+
+
+def separation_dots(table: pd.DataFrame, title: str) -> Figure:
+    """A panel per `measure`, with each `detector`'s `value`, `low` and `high` for each `shift`."""
+    shifts, measures = pd.Index(table["shift"].unique()), table.groupby("measure", sort=False)
+    figure = Figure((9, 0.3 * len(shifts) + 1.2), layout="constrained")
+    axes = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+    for ax, (measure, rows) in zip(axes, measures, strict=True):
+        detectors = rows.groupby("detector", sort=False)
+        for number, (detector, own) in enumerate(detectors):
+            places = shifts.get_indexer(own["shift"]) + 0.6 * (
+                (number + 0.5) / len(detectors) - 0.5
+            )
+            ax.hlines(places, own["low"], own["high"], color=PALETTE[number])
+            ax.plot(
+                own["value"], places, "osD^v"[number], color=PALETTE[number], ms=4, label=detector
+            )
+        ax.set(xlabel=measure, title=title)
+    axes[0].set_yticks(range(len(shifts)), shifts)
+    axes[0].set_ylim(len(shifts) - 0.5, -0.5)
+    shared_legend(figure, axes[0])
+    return figure
+
+
+def power_grid(power: Mapping[str, pd.DataFrame]) -> Figure:
+    """Per title: the share of batches rejected, with a row per shift and a column per test."""
+    n_rows, n_columns = next(iter(power.values())).shape
+    figure = Figure((0.36 * n_columns * len(power) + 2.4, 0.23 * n_rows + 2), layout="constrained")
+    axes = figure.subplots(1, len(power), squeeze=False)[0]
+    for ax, (title, table) in zip(axes, power.items(), strict=True):
+        sns.heatmap(100 * table, vmin=0, vmax=140, cmap="Blues", annot=True, fmt=".0f", cbar=False,
+                    xticklabels=True, yticklabels=ax is axes[0], annot_kws={"size": 7.5},
+                    ax=ax)  # fmt: skip
+        ax.set(title=title, xlabel="", ylabel="")
     return figure
