@@ -31,6 +31,7 @@ from latentbn.study.running.portable import PortableModel
 
 MAX_ATTACKED, MAX_DESIGN_IMAGES, MAX_SHIFTED = 4_000, 600, 1_000
 BATCH_SIZES, DESIGN_SIZE, N_CLEAN_BATCHES = (5, 20, 50), 20, 1_000
+N_BATCHES = {"quick": 20, "paper": 100}
 OURS, FORMAT_1 = "monitor", "monitor of format 1"
 
 
@@ -61,7 +62,7 @@ class Detection:
         self.portable, data = PortableModel.of(dataset, profile), load_images(dataset, profile)
         self.model, self.test = self.portable.load(), data.x_test
         self.n_attacked = min(get_profile(profile).n_attacked, MAX_ATTACKED)
-        self.n_batches = 20 * get_profile(profile).n_runs
+        self.n_batches = N_BATCHES[profile]
         design, calibration, report = split_test_set(len(self.test))
         self._form = as_model(self.model)
         fitting = self._recorded(fitting_images(dataset, profile, run=0))
