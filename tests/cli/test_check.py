@@ -11,6 +11,7 @@ import latentbn as lb
 from latentbn.analysis.input_summary import InputSummary, input_kind
 from latentbn.cli.main import main
 from latentbn.inputs.arrays import as_inputs
+from latentbn.models.protocol import Layer
 
 pytestmark = [
     pytest.mark.xdist_group("check"),
@@ -166,3 +167,12 @@ def test_images_are_summarised_alike_with_channels_first():
     summaries = [InputSummary.of(inputs, "images", None) for inputs in (last, first)]
     assert summaries[0].means == pytest.approx(summaries[1].means)
     assert summaries[0].means[:2] == pytest.approx([x.mean(), x.mean(3).std((1, 2)).mean()])
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 20), -1), ((20, 3), 0), ((16, 20), -1)])
+def test_the_model_tells_a_sequences_channels_from_its_steps(shape, axis):
+    inputs = as_inputs(np.random.default_rng(0).random((9, *shape)))
+    kind = input_kind(inputs, [Layer("convolution", (2, 2), axis, has_weights=True)])
+    summary = InputSummary.of(inputs, kind, None)
+    assert summary.names[19] == "level of channel 20"
+    assert summary.means[19] == pytest.approx(inputs.rows.take(19, axis % 2 + 1).mean())

@@ -13,6 +13,7 @@ from latentbn.models.protocol import Layer
 MAX_INPUTS = 1_000
 MIN_SIDE, MIN_PLAIN_SIDE, MAX_ASPECT = 6, 16, 2
 CHANNEL_COUNTS = (1, 3, 4)
+CHANNELS_FIRST = "channels-first sequences"
 NOTABLE_SHIFT, NOTABLE_LEVEL = 0.3, 0.001
 
 
@@ -27,20 +28,24 @@ def as_images(batch: np.ndarray) -> np.ndarray | None:
     return batch if fits and min(batch.shape[1:3]) >= MIN_SIDE else None
 
 
-def as_sequences(batch: np.ndarray) -> np.ndarray:
-    """The batch as (inputs, steps, channels). The longest axis is taken for the steps."""
-    steps = 1 + int(np.argmax(batch.shape[1:]))
-    return np.moveaxis(batch, steps, 1).reshape(len(batch), batch.shape[steps], -1)
+def as_sequences(batch: np.ndarray, kind: str) -> np.ndarray:
+    """The batch as (inputs, steps, channels)."""
+    return batch.swapaxes(1, 2) if kind == CHANNELS_FIRST else batch.reshape(*batch.shape[:2], -1)
 
 
 def input_kind(inputs: Inputs, layers: Sequence[Layer]) -> str:
-    """One of "images", "tokens", "table", "sequences" and "arrays". `layers` has them all."""
+    """Tell "images", "tokens", a "table", "sequences" and other "arrays" apart, by the inputs and
+    all the model's layers."""
     sample, shape = inputs.sample(), inputs.shape
-    if len(shape) > 1:
-        other = "sequences" if len(shape) == 2 else "arrays"
-        return other if as_images(sample) is None else "images"
-    embedded = any(len(layer.shape) == 2 and layer.shape[0] == shape[0] for layer in layers)
-    return "tokens" if embedded and sample.min() >= 0 and not (sample % 1).any() else "table"
+    stepwise = [layer for layer in layers if len(layer.shape) == 2 and layer.has_weights]
+    if len(shape) == 1:
+        embedded = any(layer.shape[0] == shape[0] for layer in stepwise)
+        return "tokens" if embedded and sample.min() >= 0 and not (sample % 1).any() else "table"
+    if len(shape) == 2 and stepwise:
+        return CHANNELS_FIRST if stepwise[0].channel_axis == 0 else "sequences"
+    if as_images(sample) is not None:
+        return "images"
+    return "sequences" if len(shape) == 2 else "arrays"
 
 
 def _of_images(images: np.ndarray) -> dict[str, np.ndarray]:
@@ -66,8 +71,8 @@ def _measured(batch: np.ndarray, kind: str, columns: Sequence[str] | None) -> pd
             "number of distinct tokens": 1 + np.count_nonzero(np.diff(np.sort(batch)), axis=1),
             "mean token number": batch.sum(axis=1) / np.maximum(used, 1),
         }
-    elif kind == "sequences":
-        steps = as_sequences(batch)
+    elif kind.endswith("sequences"):
+        steps = as_sequences(batch, kind)
         found = {
             f"{name} of channel {number}": column
             for name, values in (("level", steps.mean(axis=1)), ("spread", steps.std(axis=1)))

@@ -33,8 +33,8 @@ def class_shares(shares: pd.DataFrame) -> Figure:
     figure = Figure((min(2.5 + 0.65 * len(shares), 9), 2.8), layout="constrained")
     ax, names = figure.subplots(), [shortened(str(name)) for name in shares.index]
     _paired_bars(ax, shares)
-    slant = {"rotation": 35, "ha": "right"} if len(names) * max(map(len, names)) > 90 else {}
-    ax.set_xticks(range(len(names)), names, parse_math=False, **slant)
+    angle, side = (35, "right") if len(names) * max(map(len, names)) > 90 else (0, "center")
+    ax.set_xticks(range(len(names)), names, parse_math=False, rotation=angle, ha=side)
     ax.set_ylabel("share of predictions")
     shared_legend(figure, ax)
     return figure

@@ -56,7 +56,7 @@ def _examples(found: Changes, rows: np.ndarray, usual: InputSummary | None) -> d
             + f"p = {row.p_value}"
             for row in shown.itertuples()
         ]
-        drawn: Any = as_images(x) if usual.kind == "images" else as_sequences(x)
+        drawn: Any = as_images(x) if usual.kind == "images" else as_sequences(x, usual.kind)
         return {"picture": embedded(gallery(drawn, captions, usual.limits))}
     return {"table": table_html(shown.set_index("input"))}
 

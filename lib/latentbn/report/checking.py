@@ -104,12 +104,14 @@ def _per_input(
 ) -> pd.DataFrame:
     table = monitor.explain(inputs)
     table.insert(0, "input", [inputs.name(row) for row in range(len(inputs))])
-    (logits,) = Tap(monitor.form_, inputs.shape, [monitor.head_]).read(inputs)
-    table["predicted"] = logits.argmax(axis=1)
-    table["confidence"] = special.softmax(logits, axis=1).max(axis=1)
+    tap = Tap(monitor.form_, inputs.shape, [monitor.head_])
+    tops = [(z.argmax(axis=1), special.softmax(z, 1).max(axis=1)) for (z,) in tap.batches(inputs)]
+    table["predicted"], table["confidence"] = map(np.concatenate, zip(*tops, strict=True))
     if manifest.class_names:
         table["predicted_name"] = np.array(manifest.class_names)[table["predicted"]]
-    truth, _ = sources.true_classes(inputs, logits, manifest.class_names, asked_for)
+    if inputs.labels is None:
+        return table
+    truth, _ = sources.true_classes(inputs, tap.read(inputs)[0], manifest.class_names, asked_for)
     return table if truth is None else table.assign(label=truth)
 
 

@@ -127,9 +127,8 @@ class Detection:
 
     def _format_1_scores(self, part: Part) -> np.ndarray:
         nodes = version_1_nodes(self.monitor.layers_, self.monitor.gaussians_)
-        return sum(
-            np.maximum(part.surprises[n.layer, n.name].to_numpy() - n.allowance, 0) for n in nodes
-        )
+        bits = part.surprises[[(node.layer, node.name) for node in nodes]].to_numpy()
+        return np.maximum(bits - [node.allowance for node in nodes], 0).sum(axis=1)
 
     def _scores(self, part: Part) -> pd.DataFrame:
         ours = pd.DataFrame({OURS: part.readings.scores, FORMAT_1: self._format_1_scores(part)})

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -12,7 +13,7 @@ from latentbn.study.data.datasets import load_images
 from latentbn.study.data.profiles import get_profile
 
 CONFIDENT = "cwl2, confidence 20"
-SMALL_ATTACKS = {
+SMALL_ATTACKS: dict[str, tuple[str, dict[str, Any]]] = {
     "fgsm 2/255": ("fgsm", {"eps": 2 / 255}),
     "pgd 4/255": ("pgdlinf", {"eps": 4 / 255, "eps_step": 1 / 255, "max_iter": 10}),
     "pgd 8/255": ("pgdlinf", {"eps": 8 / 255, "eps_step": 2 / 255, "max_iter": 10}),
@@ -39,7 +40,7 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 def _jpeg(image: np.ndarray) -> np.ndarray:
     file = io.BytesIO()
     Image.fromarray(np.round(255 * image).astype(np.uint8).squeeze()).save(file, "jpeg", quality=30)
-    return np.reshape(Image.open(file), image.shape) / 255
+    return np.asarray(Image.open(file)).reshape(image.shape) / 255
 
 
 CORRUPTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
