@@ -87,6 +87,7 @@ def test_a_class_mix_is_a_shift_only_for_the_default_test(analysis, rows, logits
 def test_a_frozen_feed_and_a_batch_too_small_are_put_in_words(analysis, rows):
     assert "100% of the inputs are the same as row 0" in str(lb.check(analysis, rows[[950] * 50]))
     assert "no shift can be found" in str(lb.check(analysis, 9 * rows[950:951], alpha=0.001))
+    assert "as low as this test can" in str(lb.check(analysis, rows[900:] + 3, alpha=1e-12))
 
 
 def test_labels_follow_their_rows_when_some_are_skipped(analysis, rows, logits, tmp_path):

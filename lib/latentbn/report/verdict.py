@@ -7,7 +7,7 @@ import pandas as pd
 from scipy import stats
 
 from latentbn.analysis.comparison import CLASSES, MARGIN, MAX_REFERENCE_INPUTS, SCORE
-from latentbn.analysis.two_sample import count_splits
+from latentbn.analysis.two_sample import N_SPLITS, count_splits
 from latentbn.report.changes import Changes
 
 MAX_NAMED = 4
@@ -52,9 +52,9 @@ def _node_words(layer: str, node: str, direction: str) -> str:
 
 def _moved_nodes(found: Changes, nodes: pd.DataFrame) -> Iterator[str]:
     moved = nodes[nodes["p_value"] <= found.alpha].sort_values("effect", ascending=False)
-    yield "What moved, largest first, in standard deviations:"
+    yield "What moved, largest first, in standard deviations (sd):"
     for (layer, node), row in moved.iterrows():
-        yield f"  {row['effect']:5.1f}  {_node_words(layer, node, row['direction'])}"
+        yield f"  {row['effect']:5.1f} sd: {_node_words(layer, node, row['direction'])}"
     if moved["effect"].max() < SLIGHT_EFFECT:
         yield "Every effect is slight. A large batch can show a shift too small to matter."
 
@@ -127,6 +127,8 @@ def verdict(found: Changes) -> Iterator[str]:
         n_clean = min(n_clean, MAX_REFERENCE_INPUTS) if found.test == "any" else n_clean
         if 1 / count_splits(len(table), len(table) + n_clean) > found.alpha:
             yield "With so few inputs and calibration inputs, no shift can be found at this level."
+        elif found.test == "any" and found.p_value <= 1 / N_SPLITS:
+            yield "The p-value is as low as this test can show here. Use --alpha 0.001 or more."
     if "label" in table:
         yield _accuracies(found)
     flagged = np.mean(table["p_value"] <= 0.05)
