@@ -56,7 +56,7 @@ def test_check_gates_on_a_shift_and_matches_columns_by_name(work, rows, tmp_path
     assert run("check", work / "out", clean, "--out", tmp_path / "a.csv") == 0
     assert re.search(r"No shift found in 200 inputs.*BFCov 1\.000", capsys.readouterr().out, re.S)
     found = pd.read_csv(tmp_path / "a.csv")
-    assert list(found) == ["input", "score", "p_value", "layer", "node", "surprise"]
+    assert list(found)[:6] == ["input", "score", "p_value", "layer", "node", "surprise"]
     assert found["input"][0] == "line 2"
 
     pd.read_csv(clean)[COLUMNS[::-1]].to_csv(

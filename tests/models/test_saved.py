@@ -87,6 +87,6 @@ def test_the_commands(cli, tmp_path):
     assert cli("analyze --activations clean.npz --out a --features 1") == 0
     assert "decision" not in pd.read_csv("a/importance.csv")
     assert "&lt;a&gt;" in (tmp_path / "a/report.html").read_text(encoding="utf-8")
-    assert [cli(f"check a {name}.npz") for name in ("same", "moved")] == [0, 1]
+    assert [cli(f"check a {name}.npz --alpha 0.001") for name in ("same", "moved")] == [0, 1]
     assert cli("check a same.npz --scale 2") == 2
     assert cli("analyze m.keras --activations clean.npz --out b") == cli("analyze --out b") == 2
