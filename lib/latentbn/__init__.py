@@ -24,6 +24,8 @@ _EXPORTS = {
     "method.random_shift": ["random_shift"],
     "method.equation_1_weights": ["weights"],
     "analysis.decision": ["decision_importance", "svm_relevance"],
+    "analysis.decision_network": ["DecisionNetwork"],
+    "analysis.generation": ["generate_tests"],
     "analysis.importance": ["importance"],
     "analysis.monitor": ["Monitor"],
     "analysis.paper": [

@@ -16,6 +16,7 @@ from latentbn.errors import LatentbnWarning, require_choice, require_count
 from latentbn.method import extraction as extract
 from latentbn.method.abstraction import fit_features, fit_network, network_for
 from latentbn.method.intervals import STRATEGIES, encode, interval_names
+from latentbn.models.heads import require_decisions
 from latentbn.models.protocol import Probe
 from latentbn.models.tap import Tap
 from latentbn.storage import read_archive, write_archive
@@ -27,10 +28,11 @@ class Abstraction(FittedToModel):
     """Extract `n_features` per layer, cut each into `n_intervals`, and link layer to layer.
 
     `model` is a Keras model, a PyTorch module, or None if `x` will be saved `Activations`.
-    `layers=None` picks sensible ones. `extraction` is pca, ica or rbf_kpca, and `strategy`
-    quantile, uniform or density. With `extended`, two of the intervals lie beyond the fitting
-    inputs. `pooling="mean"` averages each channel over space first. `smoothing` is added to every
-    count. `head` is as for `logits`, and matters only to the measures of importance.
+    `layers=None` picks sensible ones. `extraction` is pca, ica, rbf_kpca or, for a classifier,
+    discriminant; `strategy` is quantile, uniform or density. With `extended`, two of the intervals
+    lie beyond the fitting inputs. `pooling="mean"` averages each channel over space first.
+    `smoothing` is added to every count. `head` is as for `logits`, and matters only to
+    discriminant features and the measures of importance.
     Fitting sets `layers_`, `extractors_`, `cuts_` and `network_`.
     """
 
@@ -61,7 +63,7 @@ class Abstraction(FittedToModel):
         self.head = head
 
     def _check_settings(self) -> None:
-        require_choice("extraction", self.extraction, extract.EXTRACTIONS)
+        require_choice("extraction", self.extraction, extract.ALL_EXTRACTIONS)
         require_choice("strategy", self.strategy, STRATEGIES)
         require_choice("pooling", self.pooling, (None, "mean"))
         require_count("n_features", self.n_features, 1, MAX_FEATURES)
@@ -79,13 +81,17 @@ class Abstraction(FittedToModel):
         rng = np.random.default_rng(self.random_state)
         kernel_width = 2 * extract.N_LANDMARKS * (self.extraction == "rbf_kpca")
         sample = fitting_rows(probes, len(inputs), kernel_width, rng)
-        read = zip(
-            [p.layer.name for p in probes],
-            Tap(form, inputs.shape, probes).read(inputs, sample),
-            strict=True,
-        )
-        extractors, features = fit_features(read, self.extraction, self.n_features, rng)
-        del read  # the activations
+        classes, self.head_ = None, None
+        if self.extraction == extract.DISCRIMINANT:
+            self.head_ = head = form.head(inputs.shape)
+            *rows, logits = Tap(form, inputs.shape, [*probes, head]).read(inputs, sample)
+            require_decisions(head, logits, inputs if sample is None else inputs.subset(sample))
+            classes = logits.argmax(axis=1)
+        else:
+            rows = Tap(form, inputs.shape, probes).read(inputs, sample)
+        read = zip([layer.name for layer in layers], rows, strict=True)
+        extractors, features = fit_features(read, self.extraction, self.n_features, rng, classes)
+        del read, rows  # the activations
         reader = FeatureReader(form, inputs.shape, probes, extractors)
         reader.remember(inputs, sample, features)
         if sample is not None:

@@ -22,7 +22,7 @@ from latentbn.svm import BayesianSVC
 SVM_MAX_CLASSES = 10
 
 
-def _decisions(bn: Abstraction, inputs: Inputs) -> tuple[Head, np.ndarray]:
+def decisions(bn: Abstraction, inputs: Inputs) -> tuple[Head, np.ndarray]:
     """The model's head and its logits. Anything but a classifier is refused."""
     form = bn.form_ if isinstance(bn.form_, Network) else as_model(None, bn.head, inputs)
     head = bn.head_ or form.head(inputs.shape)
@@ -55,7 +55,7 @@ class Resampler:
         if reason := why_not_resampled(bn):
             raise InputError(reason)
         self.rng, self.donated = np.random.default_rng(random_state), bn.features(self.inputs)
-        self.head, logits = _decisions(bn, self.inputs)
+        self.head, logits = decisions(bn, self.inputs)
         self.original = softmax(logits, axis=1)
         network: Any = bn.form_
         features = dict(zip(bn.probes_, bn.extractors_, strict=True))
@@ -110,7 +110,7 @@ def svm_relevance(
     It uses at most `max_inputs` inputs, from the ten most predicted classes.
     """
     inputs = bn.checked_inputs(x).at_most(max_inputs, random_state)
-    features, predicted = bn.features(inputs), pd.Series(_decisions(bn, inputs)[1].argmax(axis=1))
+    features, predicted = bn.features(inputs), pd.Series(decisions(bn, inputs)[1].argmax(axis=1))
     common = predicted.value_counts().index[:SVM_MAX_CLASSES]
     relevance = pd.Series(0.0, bn.feature_index_, name="svm_relevance")
     if len(common) < 2 or not np.ptp(features, axis=0).any():

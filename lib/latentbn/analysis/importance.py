@@ -32,8 +32,13 @@ def importance(
     return pd.DataFrame(columns)
 
 
+def ranking_measure(table: pd.DataFrame) -> str:
+    """The column of `importance` to rank by."""
+    return RECOMMENDED if RECOMMENDED in table else "svm_relevance"
+
+
 def in_ranked_order(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of `importance`, best first."""
     # Redundant features get relevances that differ by rounding alone; the first column decides.
-    keys = list(dict.fromkeys([RECOMMENDED, table.columns[0]]))
+    keys = list(dict.fromkeys([ranking_measure(table), table.columns[0]]))
     return table.loc[table.round(3).sort_values(keys, ascending=False).index]

@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=["logits", "softmax", "sigmoid"],
         help="what the model returns (default: detected)",
     )
-    add("--extraction", choices=["pca", "ica", "rbf_kpca"], default="pca", help="default: pca")
+    add("--extraction", choices=["pca", "ica", "rbf_kpca", "discriminant"], default="pca",
+        help="for the paper's network (default: pca)")  # fmt: skip
     add("--features", type=int, default=3, metavar="N", help="per layer (default: 3)")
     add("--intervals", type=int, metavar="N", help="per feature (default: 2 to 10, by DATA's size)")
     add("--pooling", choices=["auto", "none", "mean"], default="auto",

@@ -32,10 +32,12 @@ def fit_features(
     extraction: str,
     n_features: int,
     rng: np.random.Generator,
+    classes: np.ndarray | None = None,
 ) -> tuple[list[Extractor], np.ndarray]:
     """The extractors of (layer, rows) pairs, and their features. It overwrites the rows."""
     fitted = [
-        fit_extractor(extraction, rows, n_features, layer, rng) for layer, rows in activations
+        fit_extractor(extraction, rows, n_features, layer, rng, classes)
+        for layer, rows in activations
     ]
     return [extractor for extractor, _ in fitted], np.hstack([values for _, values in fitted])
 

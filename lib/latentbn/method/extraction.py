@@ -2,19 +2,25 @@
 
 PCA and ICA     feature j of layer i = h_i(x) @ w_ij + b_ij
 kernel PCA      feature j of layer i = rbf(h_i(x), landmarks) @ w_ij + b_ij
+
+A fourth, of our own, is linear too: see `discriminant`.
 """
 
 import warnings
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
 from latentbn.errors import LatentbnWarning
+from latentbn.method.discriminant import discriminant_axes
 from latentbn.method.eigen import principal_axes, row_blocks
 
-EXTRACTIONS = ("pca", "ica", "rbf_kpca")
+EXTRACTIONS = ("pca", "ica", "rbf_kpca")  # the paper's
+DISCRIMINANT = "discriminant"
+ALL_EXTRACTIONS = (*EXTRACTIONS, DISCRIMINANT)
 N_LANDMARKS = 1_000
 KERNEL_BLOCK_ROWS = 1_024
 ICA_MAX_ITERATIONS = 1_000
@@ -122,6 +128,15 @@ def _unmixing(scores: np.ndarray, layer: str, rng: np.random.Generator) -> np.nd
     return ica.components_.T
 
 
+def _unscaled(
+    axes: np.ndarray, directions: np.ndarray, share: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> LinearExtractor:
+    """The extractor for raw activations, from the axes and directions of centred, scaled ones."""
+    matrix = axes / scale[:, None]
+    parts = (matrix, -mean @ matrix, directions * scale, share)
+    return LinearExtractor(*(np.ascontiguousarray(part, np.float32) for part in parts))
+
+
 def _fit_linear(
     rows: np.ndarray, count: int, independent: bool, layer: str, rng: np.random.Generator
 ) -> tuple[Extractor, np.ndarray]:
@@ -134,9 +149,16 @@ def _fit_linear(
         scores[:, :rank], axes[:, :rank] = scores[:, :rank] @ unmixing, axes[:, :rank] @ unmixing
         directions[:rank] = np.linalg.solve(unmixing, directions[:rank])
         variances = np.sum(directions**2, axis=1)
-    matrix = axes / scale[:, None]
-    parts = (matrix, -mean @ matrix, directions * scale, variances / total_variance)
-    return LinearExtractor(*(np.ascontiguousarray(part, np.float32) for part in parts)), scores
+    return _unscaled(axes, directions, variances / total_variance, mean, scale), scores
+
+
+def _fit_discriminant(
+    rows: np.ndarray, classes: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[Extractor, np.ndarray]:
+    mean, scale, total_variance = _centre(rows, standardise=True)
+    scores, axes, directions = discriminant_axes(rows, classes, count, rng)
+    variances = scores.var(axis=0) * np.sum(directions**2, axis=1)
+    return _unscaled(axes, directions, variances / total_variance, mean, scale), scores
 
 
 def _fit_kernel(
@@ -164,13 +186,20 @@ def _fit_kernel(
 
 
 def fit_extractor(
-    extraction: str, activations: np.ndarray, n_features: int, layer: str, rng: np.random.Generator
+    extraction: str,
+    activations: np.ndarray,
+    n_features: int,
+    layer: str,
+    rng: np.random.Generator,
+    classes: Any = None,
 ) -> tuple[Extractor, np.ndarray]:
     """Return the extractor and the features of `activations`, which it overwrites to save memory.
 
-    PCA and kernel PCA standardise each neuron first; ICA does not. Features beyond the layer's
-    rank are constant 0.
+    All but ICA standardise each neuron first. Features beyond the layer's rank are constant 0.
+    Discriminant features need the predicted `classes`.
     """
+    if extraction == DISCRIMINANT:
+        return _fit_discriminant(activations, classes, n_features, rng)
     if extraction == "rbf_kpca":
         return _fit_kernel(activations, n_features, rng)
     return _fit_linear(activations, n_features, extraction == "ica", layer, rng)

@@ -5,7 +5,7 @@ Pr(F_x in B) = product over (i, j) of P(f_ij | f_(i-1)0, f_(i-1)1, ...)
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -182,21 +182,29 @@ class LayeredNetwork:
     def to_pgmpy(self, names: Sequence[str] | None = None) -> Any:
         """A pgmpy `DiscreteBayesianNetwork` with full tables. Node (i, j) is named `f{i}_{j}`."""
         require_dense_fits(self.tables_)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # pgmpy trips its own deprecations.
-            import pgmpy.inference  # noqa: F401  (or the caller's import would warn)
-            from pgmpy.factors.discrete import TabularCPD
-            from pgmpy.models import DiscreteBayesianNetwork
-
         names = names or [f"f{i}_{j}" for i, j in self.nodes]
-        network = DiscreteBayesianNetwork()
-        network.add_nodes_from(names)
+        tables = {}
         for name, table in zip(names, self.tables_, strict=True):
-            parents, values = [names[parent] for parent in table.parents], table.dense().T
-            network.add_edges_from((parent, name) for parent in parents)
-            sizes = list(table.parent_sizes)
-            network.add_cpds(TabularCPD(name, len(values), values, parents or None, sizes or None))
-        return network
+            parents = [names[parent] for parent in table.parents]
+            tables[name] = table.dense(), dict(zip(parents, table.parent_sizes, strict=True))
+        return pgmpy_network(tables)
+
+
+def pgmpy_network(tables: Mapping[str, tuple[np.ndarray, dict[str, int]]]) -> Any:
+    """From each node's (parent combinations, states) table, and its parents' names and sizes."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # pgmpy trips its own deprecations.
+        import pgmpy.inference  # noqa: F401  (or the caller's import would warn)
+        from pgmpy.factors.discrete import TabularCPD
+        from pgmpy.models import DiscreteBayesianNetwork
+
+    network = DiscreteBayesianNetwork()
+    network.add_nodes_from(tables)
+    for name, (table, parents) in tables.items():
+        network.add_edges_from((parent, name) for parent in parents)
+        evidence = list(parents) or None, list(parents.values()) or None
+        network.add_cpds(TabularCPD(name, table.shape[1], table.T, *evidence))
+    return network
 
 
 def refitted(network: LayeredNetwork, codes: np.ndarray) -> LayeredNetwork:

@@ -9,9 +9,11 @@ from matplotlib.figure import Figure
 from latentbn.plots.style import PALETTE
 
 MIN_IMAGE_SIDE = 6
+CHARACTER_WIDTH = 0.08  # inches, at 8 points
 
 
-def _is_image(one: np.ndarray) -> bool:
+def is_image(one: np.ndarray) -> bool:
+    """Whether an input, with its channels last, is drawn as a picture."""
     coloured_or_grey = one.ndim == 2 or (one.ndim == 3 and one.shape[2] in (1, 3, 4))
     return coloured_or_grey and min(one.shape[:2]) >= MIN_IMAGE_SIDE
 
@@ -25,7 +27,7 @@ def channels_last(batch: np.ndarray) -> np.ndarray:
 def draw_input(ax: Axes, one: np.ndarray, limits: tuple[float, float] = (0, 1)) -> None:
     """Draw one input, whose values lie within `limits`."""
     low, high = limits[0], max(limits[1], limits[0] + 1e-12)
-    if _is_image(one):
+    if is_image(one):
         ax.imshow(np.clip((np.squeeze(one) - low) / (high - low), 0, 1), "gray_r", vmin=0, vmax=1)
     elif one.ndim == 1 and len(one) <= 64:
         ax.bar(np.arange(len(one)), one, color=PALETTE[0], linewidth=0)
@@ -44,7 +46,9 @@ def input_grid(
     """A labelled row of inputs per entry. `titles` go over inputs, `headings` over columns."""
     n_columns = max(map(len, rows.values()))
     height = len(rows) * (0.95 if titles else 0.75) + 0.3
-    figure = Figure((0.75 * n_columns + 1.4, height), layout="constrained")
+    longest = max(len(str(title)) for line in (titles or {"": [""]}).values() for title in line)
+    width = max(0.75, CHARACTER_WIDTH * (longest + 1))  # so that titles never touch
+    figure = Figure((width * n_columns + 1.4, height), layout="constrained")
     axes = figure.subplots(len(rows), n_columns, squeeze=False)
     limits = min(x.min() for x in rows.values()), max(x.max() for x in rows.values())
     for line, (label, inputs) in zip(axes, rows.items(), strict=True):

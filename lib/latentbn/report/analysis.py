@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.classes import class_profiles
+from latentbn.analysis.decision_network import DecisionNetwork, deciding_layer
 from latentbn.analysis.features import MAX_NEURONS
 from latentbn.analysis.importance import importance
 from latentbn.analysis.monitor import MIN_FIT_INPUTS, Monitor
@@ -36,6 +38,7 @@ MIN_CALIBRATION_INPUTS = 10
 FINE_CALIBRATION_INPUTS = 100
 MAX_RANKING_INPUTS = 500  # Resampling costs a forward pass per feature.
 MAX_SENSITIVITY_INPUTS = 20_000
+MAX_DECISION_INPUTS = 10_000
 
 
 def _note(message: str) -> None:
@@ -96,6 +99,7 @@ def _check_inputs(form: Model, inputs: Inputs) -> None:
 def _findings(
     title: str,
     bn: Abstraction,
+    network: DecisionNetwork,
     inputs: Inputs,
     fitting: Inputs,
     held: Inputs,
@@ -116,7 +120,13 @@ def _findings(
         "sensitivity": sensitivity(bn, counted),
         "pairwise": pairwise(bn, counted, seed),
     }
-    return Findings(title, bn, monitor, held, logits, truth, names, examples, tables, notes)
+    network.fit(fitting.at_most(MAX_DECISION_INPUTS, seed))
+    per_class = network.importance(held)
+    tables["class_importance"] = per_class.set_axis(names or per_class.columns, axis=1)
+    profiles = class_profiles(network, held, logits.argmax(axis=1), seed)
+    return Findings(
+        title, bn, monitor, held, logits, truth, names, examples, tables, notes, network, profiles
+    )
 
 
 def _copy_model(model: Any, bn: Abstraction, scratch: Path) -> str | None:
@@ -148,6 +158,7 @@ def _write(found: Findings, model: Any, scratch: Path) -> Manifest:
     bn = found.bn
     bn.save(scratch / folder.ABSTRACTION)
     found.monitor.save(scratch / folder.MONITOR)
+    found.network.save(scratch / folder.DECISION_NETWORK)
     codes = zip(bn.transform(found.held).T, bn.network_.sizes, strict=True)
     correct = None if found.truth is None else found.truth == found.logits.argmax(axis=1)
     calibration = {
@@ -200,6 +211,9 @@ def analyze(
                 )
             chosen = select_layers(form, inputs.shape, layers)
             probes: list[Probe | Head] = [*Monitor.probes(chosen), form.head(inputs.shape)]
+            last = deciding_layer(form.layers(inputs.shape)) or chosen[-1]
+            network = DecisionNetwork(form, [last.name], random_state=seed, head=head)
+            probes += network.probes([last])
             inputs = recorded(inputs, probes)
             fitting, held = _split(inputs, calibration and recorded(calibration, probes), seed)
             if n_intervals is None:  # With more cells than inputs, most would hold one or none.
@@ -217,7 +231,9 @@ def analyze(
             )
             bn.fit(fitting).features(held)  # This runs the network; the recordings serve the rest.
             asked_for = labels is not None or calibration_labels is not None
-            found = _findings(_title(model, inputs), bn, inputs, fitting, held, asked_for, notes)
+            found = _findings(
+                _title(model, inputs), bn, network, inputs, fitting, held, asked_for, notes
+            )
         folder.commit(scratch, out, replace(_write(found, model, scratch), reading=reading))
     return found.tables["importance"]
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.classes import ClassProfile
+from latentbn.analysis.decision_network import DecisionNetwork
 from latentbn.analysis.monitor import Monitor
 from latentbn.inputs.arrays import Inputs
 
@@ -24,3 +26,10 @@ class Findings:
     examples: Inputs  # some of `held`
     tables: dict[str, pd.DataFrame]
     notes: list[str]
+    network: DecisionNetwork
+    profiles: list[ClassProfile]
+
+    @property
+    def names(self) -> list[str]:
+        """What to call each class: its name, or else its number."""
+        return self.class_names or list(map(str, range(self.logits.shape[1])))

@@ -15,8 +15,9 @@ from latentbn.report.manifest import MANIFEST, Manifest, checksum
 from latentbn.storage import HEADER
 
 ABSTRACTION, MONITOR, REPORT = "abstraction.npz", "monitor.npz", "report.html"
-ARCHIVES = (ABSTRACTION, MONITOR)
-TABLES = ("importance.csv", "sensitivity.csv", "pairwise.csv")
+DECISION_NETWORK = "decision_network.npz"
+ARCHIVES = (ABSTRACTION, MONITOR, DECISION_NETWORK)
+TABLES = ("importance.csv", "sensitivity.csv", "pairwise.csv", "class_importance.csv")
 FILES = (*ARCHIVES, REPORT, *TABLES, MANIFEST)
 
 
