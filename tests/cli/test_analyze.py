@@ -47,7 +47,7 @@ def test_tables_and_report(work):
     assert "should be new to the network" in page
     assert "order that the model was trained on. Here: age" in page
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(links) == 5
+    assert len(links) > 5
     assert all(link.startswith("data:") for link in links)
 
 

@@ -9,7 +9,7 @@ from latentbn.analysis.decision import decision_importance, svm_relevance, why_n
 from latentbn.analysis.paper import sensitivity
 from latentbn.method.equation_1_weights import weights
 
-RECOMMENDED = "svm_relevance"  # Notebook 10 has the evidence.
+RECOMMENDED = "decision"  # Notebook 10 has the evidence.
 
 
 def importance(

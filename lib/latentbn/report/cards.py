@@ -34,7 +34,7 @@ def _place(found: Findings, mask: np.ndarray, kind: str) -> str:
         return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
     mask = channels_last(mask[None])[0]
     axes = ["rows", "columns"] if kind == "image" else []
-    axes += [f"along axis {axis}, positions" for axis in range(len(axes), mask.ndim)]
+    axes += [f"axis {axis}'s positions" for axis in range(len(axes), mask.ndim)]
     spans = zip(axes, np.nonzero(mask), mask.shape, strict=True)
     parts = [
         f"{axis} {at.min()} to {at.max()}" for axis, at, size in spans if np.ptp(at) < size - 1
@@ -75,6 +75,15 @@ def _pictures(found: Findings, profile: ClassProfile, painter: Painter) -> dict[
     }
 
 
+def _surest(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
+    """The errors in which the predicted class's logit leads the true one's most."""
+    lead = found.logits.max(axis=1) - found.logits[np.arange(len(truth)), truth]
+    wrong, names = np.flatnonzero(truth != predicted), np.array(found.names)
+    rows = wrong[np.argsort(-lead[wrong])[:MAX_ERROR_ROWS]]
+    columns = {"true class": names[truth[rows]], "taken for": names[predicted[rows]]}
+    return pd.DataFrame(columns, pd.Index(list(map(found.held.name, rows)), name="input"))
+
+
 def _errors(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     wrong, names = truth != predicted, found.names
     per_class = class_accuracy(truth, predicted)
@@ -98,10 +107,7 @@ def _errors(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> dict[s
         "shares": shares,
         "accuracy": table_html(accuracy),
         "gathered": None if gathered.empty else table_html(gathered.set_index("layer")),
-        "inputs": [
-            (found.held.name(row), names[truth[row]], names[predicted[row]])
-            for row in np.flatnonzero(wrong)[:MAX_ERROR_ROWS]
-        ],
+        "surest": table_html(_surest(found, truth, predicted)),
     }
 
 

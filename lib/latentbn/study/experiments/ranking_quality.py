@@ -1,10 +1,13 @@
 """Judge rankings of latent features: by deleting their top features, and by keeping only them."""
 
+from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -13,8 +16,10 @@ from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.confidence import mean_interval
 from latentbn.analysis.decision import Resampler
 from latentbn.progress import progress
+from latentbn.study.networks.records import validation_split
+from latentbn.study.networks.training import RECIPES
 
-RANDOM = "random"
+RANDOM, ACROSS, WITHIN = "random", "across layers", "within layers"
 N_RANDOM_ORDERS = 20
 
 
@@ -87,3 +92,64 @@ def retraining_curves(
     orders = [rng.permutation(n_features) for _ in range(N_RANDOM_ORDERS)]
     outcomes[RANDOM] = np.mean([curve(places) for places in orders], axis=0)
     return _summarised(outcomes)
+
+
+def _curves(score: Callable[[tuple[bool, ...]], float], rankings: pd.DataFrame) -> Iterator[tuple]:
+    """(scope, ranking, features taken, score), across all layers and inside each one.
+
+    Inside a layer the scores are averaged over layers later, and random order is exact.
+    """
+    ranks, layers = _ranks(rankings), rankings.index.get_level_values("layer")
+    for name, places in ranks.items():
+        for count in range(1, len(rankings) + 1):
+            yield ACROSS, name, count, score(tuple(places < count))
+    for layer in layers.unique():
+        own, columns = np.flatnonzero(layers == layer), np.arange(len(layers))
+        for count in range(1, len(own)):  # All of a layer is the same for every ranking.
+            tops = [(name, own[places[own].argsort()[:count]]) for name, places in ranks.items()]
+            for name, top in tops + [(RANDOM, np.array(c)) for c in combinations(own, count)]:
+                yield WITHIN, name, count, score(tuple(np.isin(columns, top)))
+
+
+def judged(
+    bn: Abstraction,
+    rankings: pd.DataFrame,
+    training: tuple[np.ndarray, np.ndarray],
+    held_out: tuple[np.ndarray, np.ndarray],
+    random_state: int,
+) -> pd.DataFrame:
+    """A row per test, scope, ranking and number of top features, with its `score` on `held_out`.
+
+    `training` is (features, labels), and `held_out` (inputs, labels). Deletion scores the share of
+    predictions changed, and retraining the accuracy of linear discriminant analysis.
+    """
+    resampler, features = Resampler(bn, held_out[0], random_state), bn.features(held_out[0])
+
+    def changed(chosen: Any) -> float:
+        return float(resampler.flipped(resampler.probabilities(np.array(chosen))).mean())
+
+    @cache
+    def accuracy(chosen: tuple[bool, ...]) -> float:
+        classifier = LinearDiscriminantAnalysis().fit(training[0][:, list(chosen)], training[1])
+        return float(np.mean(classifier.predict(features[:, list(chosen)]) == held_out[1]))
+
+    rows = [("deletion", *row) for row in _curves(cache(changed), rankings)]
+    rows += [("retraining", *row) for row in _curves(accuracy, rankings)]
+    orders = resampler.rng.random(features.shape).argsort(axis=1)  # one per input
+    for count in range(1, len(rankings) + 1):
+        rows.append(("deletion", ACROSS, RANDOM, count, changed(orders < count)))
+        kept = [accuracy(tuple(places < count)) for places in orders[:N_RANDOM_ORDERS]]
+        rows.append(("retraining", ACROSS, RANDOM, count, np.mean(kept)))
+    keys = ["test", "scope", "ranking", "n_features"]
+    return pd.DataFrame(rows, columns=[*keys, "score"]).groupby(keys, sort=False).mean()
+
+
+def fresh_rows(dataset: str, n_train: int, n_fit: int) -> np.ndarray:
+    """Training images beyond the first `n_fit`, which no ranking was fitted or chosen on.
+
+    For CIFAR-10 they are those that `latentbn train` kept back for validation.
+    """
+    if dataset == "mnist":
+        return np.arange(n_fit, n_train)[::-1]
+    held, _ = validation_split(n_train, RECIPES[dataset].seed)
+    return held[held >= n_fit]

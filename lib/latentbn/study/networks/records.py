@@ -12,14 +12,19 @@ from latentbn.study.data import datasets, paths
 VALIDATION_SHARE = 0.1
 
 
+def validation_split(n_images: int, seed: int) -> list[np.ndarray]:
+    """The row numbers that choose the epoch, and those that are trained on."""
+    order = np.random.default_rng(seed).permutation(n_images)
+    return np.split(order, [round(VALIDATION_SHARE * n_images)])
+
+
 def train_model(dataset: str, out: Path) -> Path:
     """Train on CIFAR-10, or on the `quick` MNIST digits, and save the model and its record."""
     from latentbn.study.networks.training import RECIPES, train_cnn
 
     data = datasets.load_images(dataset, "quick" if dataset == "mnist" else "paper")
     recipe = RECIPES[dataset]
-    order = np.random.default_rng(recipe.seed).permutation(len(data.x_train))
-    held, used = np.split(order, [round(VALIDATION_SHARE * len(order))])
+    held, used = validation_split(len(data.x_train), recipe.seed)
     settings = "-".join(str(value) for value in asdict(recipe).values())
     model, history = train_cnn(
         dataset,
