@@ -5,7 +5,13 @@ import pytest
 import latentbn as lb
 from latentbn.analysis.decision import Resampler
 from latentbn.analysis.importance import in_ranked_order
-from latentbn.study.experiments.ranking_quality import deletion_curves, retraining_curves
+from latentbn.study.experiments.ranking_quality import (
+    deletion_curves,
+    fresh_rows,
+    judged,
+    retraining_curves,
+)
+from latentbn.study.networks.records import validation_split
 
 
 @pytest.fixture(scope="module")
@@ -29,9 +35,9 @@ def test_the_deciding_feature_beats_the_louder_one(planted):
     assert measured["flip_rate"].iloc[1] == pytest.approx(0.5, abs=0.06)
 
 
-def test_rows_are_ranked_by_relevance_and_ties_by_decision():
+def test_rows_are_ranked_by_decision_or_else_by_relevance():
     table = pd.DataFrame({"decision": [0.1, 0.5, 0.2], "svm_relevance": [2e-5, 1e-5, 1]})
-    assert in_ranked_order(table).index.tolist() == [2, 1, 0]
+    assert in_ranked_order(table).index.tolist() == [1, 2, 0]
     assert in_ranked_order(table[["svm_relevance"]]).index[0] == 2
 
 
@@ -41,6 +47,23 @@ def test_curves_reward_the_right_ranking(planted):
     data = bn.features(x), x[:, 1] > 0
     for _, areas in (deletion_curves(bn, x, rankings), retraining_curves(data, data, rankings)):
         assert areas.loc["wrong", "high"] < 0 < areas.loc["right", "low"]
+
+
+def test_judging_rewards_the_right_ranking_across_and_within_layers(planted):
+    bn, x = planted
+    rankings = pd.DataFrame({"right": [0, 1], "wrong": [1, 0]}, bn.feature_index_)
+    scores = judged(bn, rankings, (bn.features(x), x[:, 1] > 0), (x, x[:, 1] > 0), 0)
+    first = scores.xs(1, level="n_features")["score"].unstack("ranking")
+    assert len(first) == 4
+    assert ((first["wrong"] < first["random"]) & (first["random"] < first["right"])).all()
+
+
+def test_fresh_images_were_not_fitted_on_and_for_cifar10_not_trained_on():
+    assert fresh_rows("mnist", 60_000, 20_000).min() == 20_000
+    fresh, trained_on = fresh_rows("cifar10", 50_000, 20_000), validation_split(50_000, 0)[1]
+    assert len(fresh) > 1_500
+    assert fresh.min() >= 20_000
+    assert not np.isin(fresh, trained_on).any()
 
 
 @pytest.mark.parametrize("pooling", [None, "mean"])

@@ -98,3 +98,20 @@ def test_long_captions_do_not_overlap():
     figure.draw_without_rendering()
     boxes = [ax.title.get_window_extent() for ax in figure.axes]
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+@pytest.mark.parametrize(
+    ("step", "phrase"),
+    [
+        (lambda x: x.round(), "the gradients do not add up"),
+        (lambda x: x.new_tensor(x.numpy()), "no gradient by its inputs"),
+    ],
+)
+def test_a_model_with_a_useless_gradient_gets_no_maps(step, phrase, rows, tmp_path):
+    torch = pytest.importorskip("torch", reason="PyTorch is optional")
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Tanh(), torch.nn.Linear(8, 2))
+    module[0].register_forward_pre_hook(lambda _, given: step(given[0]))
+    page = page_of(tmp_path, module, rows[:100])
+    assert phrase in page
+    assert "share of the mean map" not in page

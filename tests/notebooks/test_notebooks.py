@@ -6,6 +6,7 @@ import nbformat
 import numpy as np
 import pytest
 
+from latentbn.analysis.importance import RECOMMENDED
 from latentbn.study.running.runner import find_notebooks
 
 pytestmark = pytest.mark.xdist_group("notebooks")
@@ -88,9 +89,13 @@ def test_09_claims(results_of):
 
 def test_10_importance(results_of):
     found = results_of("10_decision_importance")
-    for ranking in ("svm_relevance", "decision"):
-        assert found["deletion_low"][f"('mnist', '{ranking}')"] > 0
-    assert found["choice"]["svm_relevance"] > found["choice"]["paper_weight"]
+    for ranking in ("decision", "svm_relevance", "information", "last layer first"):
+        assert found["deletion_gain"][ranking] > 0
+        assert found["choice"][ranking] > found["choice"]["paper_weight"]
+
+
+def test_10_recommends_what_the_library_ranks_by():
+    assert f"We recommend `{RECOMMENDED}`" in str(outputs_of(NOTEBOOKS["10_decision_importance"]))
 
 
 def test_11_monitor(results_of):
@@ -106,12 +111,16 @@ def test_12_coverage(results_of):
     assert found["selected"] < found["n_inputs"] / 5
     assert found["bfxcov"]["selected"] > found["bfxcov"]["random"]
     assert found["bfcov"]["all"] > found["bfcov"]["only ones"]
+    assert found["dip"]["1"] > 0.8 > 0.2 > found["dip"]["100"]
+    assert found["bfdcov_gain"]["generated"] >= 2 * found["bfdcov_gain"]["noise"] > 0
+    assert found["changed"]["PGD"] > found["changed"]["generated"]
 
 
 def test_13_own_model(results_of):
     found = results_of("13_your_own_model")
     assert found["layers"] == ["hidden_1", "hidden_2"]
     assert found["batch_p_value"] < 0.01
+    assert found["fidelity"] > 0.9
 
 
 def test_14_shows_stored_measurements(results_of):
@@ -119,3 +128,10 @@ def test_14_shows_stored_measurements(results_of):
     assert (found["from_results"], found["profile"]) == (True, "paper")
     assert len(found["ratios"]) == 12
     assert found["largest_change"] <= 0.01
+
+
+def test_15_decision_network(results_of):
+    found = results_of("15_decision_network")
+    assert found["fidelity"]["mnist"] > 0.97
+    assert found["share"] >= 0.5 > 0.25 > found["others"]
+    assert found["missed"] == found["false_alarms"] == 0

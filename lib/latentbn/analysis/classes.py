@@ -15,6 +15,7 @@ from latentbn.progress import progress
 MAX_CLASSES, N_FEATURES, N_TYPICAL = 20, 3, 6
 # Each map costs 12 gradients. Together they cost about as much as ranking the features does.
 MAPS_IN_ALL, MAPS_PER_CLASS = 200, 40
+MAX_MISSED = 0.5  # of the feature's change
 SHORTCUT_SHARE, SHORTCUT_INPUTS, SHORTCUT_POSITIONS = 0.45, 10, 10
 
 
@@ -44,6 +45,15 @@ class ClassProfile:
 def is_searched(maps: np.ndarray) -> bool:
     """Whether there are enough maps, with enough positions, to call a region fixed and small."""
     return len(maps) >= SHORTCUT_INPUTS and maps[0].size >= SHORTCUT_POSITIONS
+
+
+def _maps(network: DecisionNetwork, inputs: Inputs, feature: Any) -> np.ndarray | None:
+    """Attributions from the fewest steps; None if they do not add up, as in a model that rounds."""
+    maps = network.attribution(inputs, feature, tolerance=np.inf)
+    column = network.feature_index_.get_loc(feature)
+    change = network.features(inputs)[:, column] - network.baseline_features_[column]
+    missed = maps.reshape(len(maps), -1).sum(axis=1) - change
+    return maps if np.abs(missed).sum() <= MAX_MISSED * np.abs(change).sum() else None
 
 
 def _tried(
@@ -78,9 +88,9 @@ def class_profiles(
             continue
         rows = rng.permutation(np.flatnonzero(own))[:per_class]
         shown = inputs.subset(rows[np.argsort(np.linalg.norm(values[rows] - centre, axis=1))])
-        maps = spot = shortcut = None
-        if has_gradient:
-            maps = network.attribution(shown, table.index[0], tolerance=np.inf)
+        maps = _maps(network, shown, table.index[0]) if has_gradient else None
+        spot = shortcut = None
+        if maps is not None:
             maps *= 1 if table["high"].iloc[0] else -1
             spot = hot_spot(maps.mean(axis=0))
             if is_searched(maps) and spot.share >= SHORTCUT_SHARE:

@@ -155,6 +155,11 @@ class DecisionNetwork(FittedToModel):
         # Rounded, since a model that takes tokens would reject their mean.
         return FeatureGradients(self._reader, Inputs(self.baseline_.round()[None]))
 
+    @cached_property
+    def baseline_features_(self) -> np.ndarray:
+        """The features of `baseline_`, from which attributions start."""
+        return self._gradients.values(self.baseline_[None])[0]
+
     def has_gradient(self) -> bool:
         """Whether `attribution` applies: not to tokens, saved activations or kernel features."""
         self._require_fitted()

@@ -9,7 +9,7 @@ from latentbn.analysis.features import FeatureReader
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs, spans
 from latentbn.method.extraction import LinearExtractor
-from latentbn.models.network import Network, NoGradientError
+from latentbn.models.network import Network, NoGradientError, first_line
 from latentbn.models.tap import batch_size
 
 BACKWARD_MEMORY = 4  # A backward pass holds every layer's output, not just the widest.
@@ -18,7 +18,7 @@ BACKWARD_MEMORY = 4  # A backward pass holds every layer's output, not just the 
 class FeatureGradients:
     """Values and input gradients of the features that `reader` reads, on arrays.
 
-    It raises `NoGradientError` unless the features of `example` have a gradient.
+    It raises `InputError` unless the features of `example` have a gradient.
     """
 
     def __init__(self, reader: FeatureReader, example: Inputs) -> None:
@@ -35,8 +35,13 @@ class FeatureGradients:
             self._differentiator = tap.model.differentiator(tap.shape, tap.probes)
             self.batch_size = max(2, batch_size(self._differentiator) // BACKWARD_MEMORY)
             self.of_feature(example.take(slice(1)), 0)
-        except LookupError as error:  # TensorFlow's answer to an operation with no gradient
-            raise NoGradientError from error
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # A model's own code can raise anything.
+            raise InputError(
+                f"The model cannot be differentiated by its inputs: {first_line(error)}. Replace "
+                "that operation by one with a gradient."
+            ) from error
 
     def values(self, x: np.ndarray) -> np.ndarray:
         """The (inputs, features) values."""

@@ -17,11 +17,11 @@ def importance(
 ) -> pd.DataFrame:
     """A row per feature and a column per measure; higher means more important.
 
-    Rank by `svm_relevance`, the Bayesian SVM's. `decision` is the effect of resampling that feature
-    alone, and is left out for kernel PCA and saved activations.
-    `paper_weight` is Equation 1 on the correlation distance,
-    and `explained_variance` is the share of its layer's variance. The paper runs Algorithm 1 on the
-    fitting inputs: pass them as `x_fit` if `x` holds others.
+    Rank by `decision`, the effect of resampling that feature alone. It is left out for kernel PCA
+    and saved activations, which leaves `svm_relevance`, the Bayesian SVM's. `paper_weight` is
+    Equation 1 on the correlation distance, and `explained_variance` is the share of its layer's
+    variance. The paper runs Algorithm 1 on the fitting inputs: pass them as `x_fit` if `x` holds
+    others.
     """
     inputs, columns = bn.checked_inputs(x), {}
     if not why_not_resampled(bn):
@@ -39,6 +39,4 @@ def ranking_measure(table: pd.DataFrame) -> str:
 
 def in_ranked_order(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of `importance`, best first."""
-    # Redundant features get relevances that differ by rounding alone; the first column decides.
-    keys = list(dict.fromkeys([ranking_measure(table), table.columns[0]]))
-    return table.loc[table.round(3).sort_values(keys, ascending=False).index]
+    return table.sort_values(ranking_measure(table), ascending=False, kind="stable")

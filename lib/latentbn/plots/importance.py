@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from latentbn.plots.style import PALETTE, shared_legend
 
 # The palette's second and fourth colours are near-identical oranges.
-COLOURS = [PALETTE[i] for i in (0, 1, 2, 4, 9, 5, 8, 7, 6, 3)]
+COLOURS = [*(PALETTE[i] for i in (0, 1, 2, 4, 9)), (0.36, 0.18, 0.55), *PALETTE[5:9]]
 
 
 def importance_bars(importance: pd.DataFrame, interval: pd.DataFrame | None = None) -> Figure:

@@ -143,6 +143,7 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
         "cards": cards,
         "shortcuts": [card for card in cards if card["profile"].shortcut],
         "n_searched": sum(map(classes.is_searched, mapped)),
+        "has_gradient": found.network.has_gradient(),
         "has_maps": bool(mapped),
         "limits": classes,
         "errors": errors,
