@@ -36,7 +36,7 @@ def _value_range(inputs: Inputs, clip_values: Any) -> tuple[np.ndarray, np.ndarr
     least, most = ends.min(axis), ends.max(axis)
     if clip_values is None:
         return least, most
-    if not np.iterable(clip_values) or len(clip_values) != 2:
+    if not isinstance(clip_values, tuple | list | np.ndarray) or len(clip_values) != 2:
         raise InputError(f"clip_values must be (lowest, highest), not {clip_values!r}.")
     low, high = (_per_value(end, "Each of clip_values", inputs.shape) for end in clip_values)
     low, high = low.astype(np.float32), high.astype(np.float32)

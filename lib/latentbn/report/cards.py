@@ -116,7 +116,7 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
     predicted = found.logits.argmax(axis=1)
     matched, counts = found.network.predict(found.held) == predicted, np.bincount(predicted)
     errors = None if found.truth is None else _errors(found, found.truth, predicted)
-    cards = []
+    cards: list[dict[str, Any]] = []
     for profile in found.profiles:
         own = predicted == profile.number
         card = {

@@ -12,7 +12,7 @@ from latentbn.plots.inputs import draw_input
 from latentbn.plots.style import DATASET_TITLES, shared_legend
 
 MEASURES = {
-    "likelihood": "held-out log-likelihood, bits per feature",
+    "likelihood": "held-out likelihood, bits per feature",
     "variance": "share of the layer's variance",
     "fidelity": "held-out fidelity",
 }
