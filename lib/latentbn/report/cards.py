@@ -99,6 +99,7 @@ def _errors(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> dict[s
     )
     codes = found.network.transform(found.held)
     gathered = error_intervals(found.network, codes, wrong).head(MAX_ERROR_ROWS)
+    gathered = gathered.rename(columns={"component": "feature"})  # as on the cards
     gathered.insert(5, "error rate", (gathered["errors"] / gathered["inputs"]).map("{:.1%}".format))
     return {
         "overall": _share(int(np.sum(~wrong)), len(wrong)),
