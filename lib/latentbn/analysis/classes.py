@@ -16,6 +16,7 @@ MAX_CLASSES, N_FEATURES, N_TYPICAL = 20, 3, 6
 # Each map costs 12 gradients. Together they cost about as much as ranking the features does.
 MAPS_IN_ALL, MAPS_PER_CLASS = 200, 40
 MAX_MISSED = 0.5  # of the feature's change
+SHORTCUT_EFFECT = 0.25  # of the predictions
 SHORTCUT_SHARE, SHORTCUT_INPUTS, SHORTCUT_POSITIONS = 0.45, 10, 10
 
 
@@ -58,14 +59,19 @@ def _maps(network: DecisionNetwork, inputs: Inputs, feature: Any) -> np.ndarray 
 
 def _tried(
     network: DecisionNetwork, number: int, own: Inputs, others: Inputs, spot: HotSpot
-) -> Shortcut:
+) -> Shortcut | None:
+    """None unless the model's predictions depend on the spot.
+
+    A class that shares its top feature with a marked one has a hot spot where the mark is absent.
+    """
     x, rest = own.take(slice(None)), others.take(slice(None))
     covered = np.where(spot.mask, network.baseline_, x)
     pasted = np.where(spot.mask, x[np.arange(len(rest)) % len(x)], rest)
     tap = Tap(network.form_, own.shape, [network.head_])
     is_class = tap.read(Inputs(np.concatenate([covered, pasted])))[0].argmax(axis=1) == number
     lost, won = int(np.sum(~is_class[: len(x)])), int(np.sum(is_class[len(x) :]))
-    return Shortcut((lost, len(x)), (won, len(rest)))
+    confirmed = max(lost / len(x), won / len(rest)) >= SHORTCUT_EFFECT
+    return Shortcut((lost, len(x)), (won, len(rest))) if confirmed else None
 
 
 def class_profiles(
