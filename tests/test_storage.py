@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import latentbn as lb
@@ -12,6 +13,7 @@ from latentbn.atomic import atomic_path
 from latentbn.cli.main import main
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "format_1"
+VERSION_2 = VERSION_1.with_name("format_2")
 EXTRACTIONS = ("pca", "ica", "rbf_kpca")
 RELOAD = f"""
 import numpy as np, latentbn as lb
@@ -50,6 +52,40 @@ def test_files_of_version_1_still_open(tmp_path):
         str(tmp_path / "p.csv"),
     ]
     assert main(["check", *arguments]) == 0
+
+
+def test_files_of_version_2_still_open():
+    stored, folder = np.load(VERSION_2 / "expected.npz"), VERSION_2 / "analysis"
+    turned = pd.DataFrame(stored["x"][:, ::-1], columns=list("fedcba"))
+    result = lb.check(folder, turned)  # It remembers the columns, the scale and the offset.
+    np.testing.assert_allclose(result.table["score"], stored["score"], rtol=1e-3, atol=1e-3)
+    assert result.p_value == pytest.approx(stored["p_value"], abs=0.01)
+    assert set(result.table["predicted_name"]) <= {"ash", "elm", "oak"}
+
+    model, x = lb.load_model(folder / "model.keras"), stored["x"] * 0.5 + 0.1
+    bn = lb.Abstraction.load(folder / "abstraction.npz", model)
+    np.testing.assert_allclose(bn.probability(x), stored["probability"], rtol=1e-9)
+    network = lb.DecisionNetwork.load(folder / "decision_network.npz", model)
+    np.testing.assert_allclose(network.importance(x), stored["importance"], rtol=1e-6)
+
+    kernel = lb.Abstraction.load(VERSION_2 / "kernel_abstraction.npz", None)
+    saved = lb.Activations.load(VERSION_2 / "activations.npz")
+    np.testing.assert_allclose(kernel.probability(saved), stored["kernel"], rtol=1e-9)
+
+
+def test_a_pytorch_monitor_of_version_2_still_opens(torch):
+    stored, nn = np.load(VERSION_2 / "expected.npz"), torch.nn
+    module = nn.Sequential(nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 1), nn.Sigmoid())
+    module.load_state_dict({k: torch.tensor(stored[f"torch_{k}"]) for k in module.state_dict()})
+    monitor = lb.Monitor.load(VERSION_2 / "torch_monitor.npz", module)
+    np.testing.assert_allclose(monitor.score(stored["x"]), stored["torch_score"], 1e-3, 1e-3)
+
+
+def test_a_file_of_version_1_can_be_saved_as_version_2(tmp_path):
+    model, stored = lb.load_model(VERSION_1 / "model.keras"), np.load(VERSION_1 / "expected.npz")
+    lb.Monitor.load(VERSION_1 / "monitor.npz", model).save(tmp_path / "again")
+    again = lb.Monitor.load(tmp_path / "again", model)
+    np.testing.assert_allclose(again.score(stored["x"]), stored["score"], rtol=1e-3)
 
 
 @pytest.fixture

@@ -30,5 +30,5 @@ def group_strengths(kernel: Kernel, x: np.ndarray, groups: np.ndarray) -> np.nda
             apart = 1 - alone.matrix(values.reshape(len(counts), -1))
             strengths[members] = shares @ apart @ shares / len(members)
         if is_category:
-            strengths[members] *= 0.5 / max(0.5, 1 - shares @ shares)
+            strengths[members] *= 0.5 / max(0.5, 1 - float(shares @ shares))
     return strengths

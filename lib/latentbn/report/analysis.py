@@ -199,41 +199,41 @@ def analyze(
     out, reading, seed = Path(out), sources.given_options(reading), random_state
     x = sources.open_activations(x) if model is None else x
     form = as_model(sources.open_model(model), head, x)
+    with folder.staged(out):
+        pass  # A folder that cannot be written should stop us now, not after the work.
+    with _kept_notes() as notes:
+        inputs = sources.open_inputs(form, x, reading, labels=labels)
+        reading |= sources.given_options({"scale": inputs.scale, "offset": inputs.offset})
+        _check_inputs(form, inputs)
+        if calibration is not None:
+            like = inputs.shape, inputs.columns
+            calibration = sources.open_inputs(form, calibration, reading, *like, calibration_labels)
+        chosen = select_layers(form, inputs.shape, layers)
+        probes: list[Probe | Head] = [*Monitor.probes(chosen), form.head(inputs.shape)]
+        last = deciding_layer(form.layers(inputs.shape)) or chosen[-1]
+        network = DecisionNetwork(form, [last.name], random_state=seed, head=head)
+        probes += network.probes([last])
+        inputs = recorded(inputs, probes)
+        fitting, held = _split(inputs, calibration and recorded(calibration, probes), seed)
+        if n_intervals is None:  # With more cells than inputs, most would hold one or none.
+            n_intervals = int(np.clip(len(fitting) ** (1 / (n_features + 1)), 2, 10))
+        names = [layer.name for layer in chosen]
+        bn = Abstraction(
+            form,
+            names,
+            extraction,
+            n_features,
+            n_intervals,
+            pooling=_pooling(chosen, pooling),
+            random_state=seed,
+            head=head,
+        )
+        bn.fit(fitting).features(held)  # This runs the network; the recordings serve the rest.
+        asked_for = labels is not None or calibration_labels is not None
+        found = _findings(
+            _title(model, inputs), bn, network, inputs, fitting, held, asked_for, notes
+        )
     with folder.staged(out) as scratch:
-        with _kept_notes() as notes:
-            inputs = sources.open_inputs(form, x, reading, labels=labels)
-            reading |= sources.given_options({"scale": inputs.scale, "offset": inputs.offset})
-            _check_inputs(form, inputs)
-            if calibration is not None:
-                like = inputs.shape, inputs.columns
-                calibration = sources.open_inputs(
-                    form, calibration, reading, *like, calibration_labels
-                )
-            chosen = select_layers(form, inputs.shape, layers)
-            probes: list[Probe | Head] = [*Monitor.probes(chosen), form.head(inputs.shape)]
-            last = deciding_layer(form.layers(inputs.shape)) or chosen[-1]
-            network = DecisionNetwork(form, [last.name], random_state=seed, head=head)
-            probes += network.probes([last])
-            inputs = recorded(inputs, probes)
-            fitting, held = _split(inputs, calibration and recorded(calibration, probes), seed)
-            if n_intervals is None:  # With more cells than inputs, most would hold one or none.
-                n_intervals = int(np.clip(len(fitting) ** (1 / (n_features + 1)), 2, 10))
-            names = [layer.name for layer in chosen]
-            bn = Abstraction(
-                form,
-                names,
-                extraction,
-                n_features,
-                n_intervals,
-                pooling=_pooling(chosen, pooling),
-                random_state=seed,
-                head=head,
-            )
-            bn.fit(fitting).features(held)  # This runs the network; the recordings serve the rest.
-            asked_for = labels is not None or calibration_labels is not None
-            found = _findings(
-                _title(model, inputs), bn, network, inputs, fitting, held, asked_for, notes
-            )
         folder.commit(scratch, out, replace(_write(found, model, scratch), reading=reading))
     return found.tables["importance"]
 
