@@ -81,6 +81,18 @@ def test_a_pytorch_monitor_of_version_2_still_opens(torch):
     np.testing.assert_allclose(monitor.score(stored["x"]), stored["torch_score"], 1e-3, 1e-3)
 
 
+def test_what_version_1_misread_keeps_its_numbers_and_gets_a_warning():
+    """Release 0.1 made these, for a channels-first model with a Flatten after its sigmoid."""
+    folder = VERSION_1.with_name("format_1_misread")
+    model, stored = lb.load_model(folder / "model.keras"), np.load(folder / "expected.npz")
+    with pytest.warns(lb.LatentbnWarning) as caught:
+        monitor = lb.Monitor.load(folder / "monitor.npz", model)
+        bn = lb.Abstraction.load(folder / "abstraction.npz", model)
+    assert sum("Fit it again" in str(warning.message) for warning in caught) == 3
+    np.testing.assert_allclose(monitor.score(stored["x"]), stored["score"], rtol=1e-3, atol=1e-3)
+    np.testing.assert_allclose(bn.probability(stored["x"]), stored["probability"], rtol=1e-9)
+
+
 def test_a_file_of_version_1_can_be_saved_as_version_2(tmp_path):
     model, stored = lb.load_model(VERSION_1 / "model.keras"), np.load(VERSION_1 / "expected.npz")
     lb.Monitor.load(VERSION_1 / "monitor.npz", model).save(tmp_path / "again")

@@ -50,6 +50,8 @@ with _native_log_held_back():
 
     tf.config.list_physical_devices()  # Looking for a GPU logs an error where there is none.
 
+# Keras compiles channels-first convolutions anew for each shape, and TensorFlow complains of it.
+tf.get_logger().addFilter(lambda record: "_conv_xla" not in record.getMessage())
 if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
     tf.config.experimental.enable_tensor_float_32_execution(False)
 
