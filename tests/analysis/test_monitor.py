@@ -36,7 +36,10 @@ def test_batch_p_value_is_near_scipys_permutation_test():
     batch, calibration = rng.normal(0.3, 1, 25), rng.normal(size=300)
     evidence = -np.log(stats.rankdata(-np.concatenate([batch, calibration])) / 326)
     exact = stats.permutation_test(
-        (evidence[:25], evidence[25:]), lambda a, _, axis: a.sum(axis), alternative="greater", rng=0
+        (evidence[:25], evidence[25:]),
+        lambda a, _, axis: a.sum(axis),
+        alternative="greater",
+        random_state=0,
     )
     assert surprise.batch_p_value(batch, calibration) == pytest.approx(exact.pvalue, abs=0.01)
     assert surprise.batch_p_value(np.ones(5), np.ones(9)) == 1

@@ -86,7 +86,7 @@ def test_scale_and_offset_per_channel_from_image_files(cli, keras, first):
 
 
 def test_a_gap_is_refused_with_an_option_that_scores_the_rest(cli, model, rows):
-    table = pd.DataFrame(rows[:90], columns=list("abcdef"))
+    table = pd.DataFrame(rows[:90].copy(), columns=list("abcdef"))
     table[:60].to_csv("d.csv", index=False)
     table.loc[63, "c"] = np.nan
     table[60:].to_csv("new.csv", index=False)

@@ -2,6 +2,7 @@ import importlib.metadata
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -200,6 +201,7 @@ def test_a_run_replaces_its_own_files_and_clears_up_after_a_kill(tiny):
     ],
 )
 def test_a_run_that_stops_leaves_the_earlier_results_whole(tiny, capsys, then, status, message):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     assert main(["reproduce", "1", "--out", "run{a}", "-p", "then", then]) == status
     assert message in capsys.readouterr().err
     assert contents(tiny) == OLD

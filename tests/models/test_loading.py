@@ -354,3 +354,18 @@ def test_padding_changes_nothing_in_stacked_lstms_from_before_keras_3_16(keras, 
         file.attrs["keras_version"] = "3.15.1"
     model = lb.load_model(tmp_path / "model.h5")
     np.testing.assert_allclose(model(np.array([[1, 2, 0, 0]])), model(np.array([[1, 2]])), 1e-5)
+
+
+def test_a_layer_may_have_the_name_of_the_next_operation_that_keras_adds(keras, tmp_path):
+    start = keras.Input((3,), dtype="int32")
+    branches = [keras.layers.Embedding(5, 2, mask_zero=True)(start) for _ in range(2)]
+    # Joining masks adds operations, which are numbered as layers are.
+    joined = keras.layers.Concatenate(name="joined")(branches)
+    keras.Model(start, keras.layers.GRU(2)(joined)).save(tmp_path / "m.h5")
+    with h5py.File(tmp_path / "m.h5", "r+") as file:
+        original = file.attrs["model_config"]
+    for number in range(3):
+        name = f"concatenate_{keras.backend.get_uid('concatenate') + number}"
+        with h5py.File(tmp_path / "m.h5", "r+") as file:
+            file.attrs["model_config"] = original.replace('"joined"', f'"{name}"')
+        assert lb.load_model(tmp_path / "m.h5").get_layer(name)

@@ -35,6 +35,8 @@ def draw(seed):
 
 
 def build(keras, recipe, seed):
+    if recipe["first"] and recipe["precision"] != "float32" and keras.__version__ < "3.16":
+        pytest.skip("on a CPU, this Keras runs channels-first convolutions in float32 only")
     r, layers = SimpleNamespace(**recipe), keras.layers
     keras.utils.set_random_seed(seed)
     own = {"dtype": r.precision}

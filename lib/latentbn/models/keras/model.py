@@ -99,7 +99,7 @@ class KerasModel(Network):
         hooks = {name: partial(note, name, it) for name, it in named_layers(self.given).items()}
         try:
             outputs = run(self.given, tf.constant(x), dict(hooks))
-        except (ValueError, tf.errors.InvalidArgumentError) as error:
+        except (ValueError, tf.errors.OpError) as error:
             raise InputError(
                 f"The model does not take inputs of shape {shape}: {first_line(error)}."
             ) from error

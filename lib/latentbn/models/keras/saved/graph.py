@@ -1,5 +1,6 @@
 """Rebuild a model's layers and wiring from its description, without its weights."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -63,6 +64,14 @@ def _input(settings: Entry, name: str | None = None) -> Any:
         dtype=dtype if isinstance(dtype, str) else None,
         name=name and layers.valid_name(name),
     )
+
+
+def _reserve(name: str) -> None:
+    """Keep Keras from giving a layer's name to an operation that it adds, as it does for masks."""
+    numbered = re.fullmatch(r"([a-z_]+?)(?:_(\d{1,5}))?", name)
+    if numbered and hasattr(keras.ops, numbered[1]):
+        while keras.backend.get_uid(numbered[1]) <= int(numbered[2] or 0):
+            pass
 
 
 class Builder:
@@ -149,6 +158,7 @@ class Builder:
         members, waiting = {}, {}
         for entry in settings["layers"]:
             name = entry["name"]
+            _reserve(name)
             if entry["class_name"] == "InputLayer":
                 outputs[name].append([_input(entry["config"], name)])
             else:
