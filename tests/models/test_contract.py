@@ -146,9 +146,15 @@ def test_analyze_and_check_read_each_input_once(form, tmp_path, monkeypatch, pla
     kind, rows_read = type(form.bn.form_), []
     make_reader = kind.reader
 
+    real = set() if form.model is None else {row.tobytes() for row in form.x}
+
+    def n_real(x):
+        """The report's pictures also need made-up inputs, such as the mean one."""
+        return sum(row.tobytes() in real for row in x) if real else len(x)
+
     def counting(*arguments):
         reader = make_reader(*arguments)
-        return reader._replace(call=lambda x: rows_read.append(len(x)) or reader.call(x))
+        return reader._replace(call=lambda x: rows_read.append(n_real(x)) or reader.call(x))
 
     monkeypatch.setattr(kind, "reader", counting)
     table = lb.analyze(form.model, form.x[:300], tmp_path, n_features=1)
