@@ -70,6 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", LatentbnWarning)
+        warnings.simplefilter("ignore", DeprecationWarning)  # They are meant for developers.
         warnings.showwarning = note
         try:
             return args.run(args)
