@@ -21,14 +21,16 @@ from latentbn.analysis.repeats import require_apart, smallest_checksums
 from latentbn.analysis.surprise import ClassGaussians, halving_cuts, logit_margin, surprise
 from latentbn.analysis.views import LOGITS, Pooled, View
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.arrays import Inputs
+from latentbn.inputs.arrays import Inputs, spans
 from latentbn.models.heads import Head, require_decisions
 from latentbn.models.protocol import Layer, Probe
 from latentbn.models.tap import Tap
+from latentbn.progress import progress
 from latentbn.storage import Arrays, read_archive, write_archive
 
 MIN_FIT_INPUTS = 30
 MAX_CHANNELS = 8_192
+BLOCK_VALUES = 1 << 22
 READINGS = ("margins", "classes", "scores")
 
 
@@ -127,7 +129,10 @@ class Monitor(FittedToModel):
 
     def _pooled(self, inputs: Inputs) -> Iterator[Pooled]:
         probes = self.probes(self.layer_info_)
-        return (_named(probes, batch) for batch in self._tap.batches(inputs))
+        # In large blocks: NumPy's threads keep spinning after a product, and slow the network.
+        size = 1 + BLOCK_VALUES // sum(probe.layer.width("mean") for probe in probes)
+        for span in progress(spans(len(inputs), size), "scoring"):
+            yield _named(probes, self._tap.read(inputs, np.arange(*span.indices(len(inputs)))))
 
     @property
     def node_index_(self) -> pd.MultiIndex:
