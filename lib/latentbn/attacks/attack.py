@@ -66,7 +66,7 @@ class Attacker:
         checks.require_gradient(logits, shape)
 
         def scores(x: Any, training: bool = False) -> Any:
-            return logits(x) if output == "logits" else tf.nn.softmax(logits(x))
+            return logits(x) if output == "logits" else keras.activations.softmax(logits(x))
 
         loss = keras.losses.CategoricalCrossentropy(from_logits=output == "logits")
         wrapper = TensorFlowV2Classifier if implementation == "art" else CompiledClassifier

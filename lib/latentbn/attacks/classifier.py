@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ with warnings.catch_warnings():
 # Stock ART's class gradients draw advice from TensorFlow that only ART could follow.
 tf.get_logger().addFilter(lambda record: "on a persistent tape inside" not in record.getMessage())
 
+REMEMBERED_INPUTS = 32
 MAX_RIVALS = 9  # With the input's own class, the ten that ART's DeepFool considers.
 
 
@@ -37,8 +38,21 @@ class CompiledClassifier(TensorFlowV2Classifier):
     """ART's classifier, computing the same values in graph mode, and two more for our attacks."""
 
     def _compile(self, function: Callable[..., Any], labelled: bool) -> Callable[..., Any]:
-        traced = compiled(function, self.input_shape, *[(self.nb_classes,)] * labelled)
-        return lambda *batches: traced(*(tf.cast(batch, tf.float32) for batch in batches))
+        shapes = self.input_shape, *[(self.nb_classes,)] * labelled
+        traced = compiled(function, *shapes)
+
+        # ART's CarliniLInfMethod walks the same path for each of its 21 constants.
+        @lru_cache(maxsize=REMEMBERED_INPUTS)
+        def single(*contents: bytes) -> Any:
+            rows = (np.frombuffer(content, np.float32) for content in contents)
+            return traced(*(row.reshape(1, *s) for row, s in zip(rows, shapes, strict=True)))
+
+        def call(*batches: Any) -> Any:
+            if len(batches[0]) == 1:
+                return single(*(np.asarray(batch, np.float32).tobytes() for batch in batches))
+            return traced(*(tf.cast(batch, tf.float32) for batch in batches))
+
+        return call
 
     @cached_property
     def _scores(self) -> Callable[..., Any]:
