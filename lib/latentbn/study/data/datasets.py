@@ -19,6 +19,12 @@ from latentbn.study.data.profiles import get_profile
 # The paper's three layers have these names in both networks.
 LAYERS = ("max_pooling2d_1", "max_pooling2d_2", "activation_5")
 QUICK_TRAINING_DIGITS = 3_000
+CLASS_NAMES = {
+    "mnist": list("0123456789"),
+    "cifar10": [
+        "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck",
+    ],
+}  # fmt: skip
 
 MNIST = Source(
     "mnist.npz",
