@@ -1,4 +1,4 @@
-"""The paper's two convolutional networks, with the layer names of the authors' model."""
+"""The paper's convolutional networks, with the layer names of the authors' models."""
 
 from dataclasses import dataclass
 
@@ -43,6 +43,23 @@ def build_cnn(dataset: str, for_training: bool = False) -> keras.Model:
     stack.append(layers.Dense(N_CLASSES, name=f"dense_{last}"))
     stack.append(layers.Activation("softmax", name=f"activation_{last + 4}"))
     return keras.Sequential(stack, name=f"{dataset}_cnn")
+
+
+def build_small_cnn() -> keras.Model:
+    """The MNIST network of the authors' scripts that has the layer names of their Figure 1."""
+    layers = keras.layers
+    stack = [
+        keras.Input(ARCHITECTURES["mnist"].input_shape, name="image"),
+        layers.Conv2D(8, 3, name="conv2d"),
+        layers.Activation("relu", name="activation"),
+        layers.MaxPooling2D(name="max_pooling2d"),
+        layers.Flatten(name="flatten"),
+        layers.Dense(42, name="dense"),
+        layers.Activation("relu", name="activation_1"),
+        layers.Dense(N_CLASSES, name="dense_1"),
+        layers.Activation("softmax", name="activation_2"),
+    ]
+    return keras.Sequential(stack, name="mnist_small")
 
 
 def fold_normalisation(trained: keras.Model, dataset: str) -> keras.Model:

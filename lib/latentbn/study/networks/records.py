@@ -1,15 +1,17 @@
-"""Train the two committed networks and write their training records."""
+"""Train the committed networks and write their training records."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from latentbn.errors import require_count
 from latentbn.study.data import datasets, paths
 
 VALIDATION_SHARE = 0.1
+SMALL = "mnist_small"
 
 
 def validation_split(n_images: int, seed: int) -> list[np.ndarray]:
@@ -18,25 +20,36 @@ def validation_split(n_images: int, seed: int) -> list[np.ndarray]:
     return np.split(order, [round(VALIDATION_SHARE * n_images)])
 
 
-def train_model(dataset: str, out: Path) -> Path:
-    """Train on CIFAR-10, or on the `quick` MNIST digits, and save the model and its record."""
-    from latentbn.study.networks.training import RECIPES, train_cnn
+def _file_name(dataset: str, seed: int) -> str:
+    if dataset == SMALL:
+        return f"{SMALL}_{seed}"
+    return f"{dataset}_cnn_{seed}" if seed else f"{dataset}_cnn"
 
-    data = datasets.load_images(dataset, "quick" if dataset == "mnist" else "paper")
-    recipe = RECIPES[dataset]
-    held, used = validation_split(len(data.x_train), recipe.seed)
-    settings = "-".join(str(value) for value in asdict(recipe).values())
-    model, history = train_cnn(
-        dataset,
-        (data.x_train[used], data.y_train[used]),
-        (data.x_train[held], data.y_train[held]),
-        recipe,
-        paths.cache_dir() / "training" / f"{dataset}-{settings}",
-    )
+
+def train_model(dataset: str, out: Path, seed: int = 0) -> Path:
+    """Train a network, and save it and its record.
+
+    `mnist` uses the `quick` digits, and `mnist_small`, Figure 1's network, all of MNIST.
+    """
+    from latentbn.study.networks import training
+
+    require_count("seed", seed, 0, 2**32 - 1)
+    profile = "quick" if dataset == "mnist" else "paper"
+    data = datasets.load_images("mnist" if dataset == SMALL else dataset, profile)
+    held, used = validation_split(len(data.x_train), seed)
+    parts = [(data.x_train[rows], data.y_train[rows]) for rows in (used, held)]
+    if dataset == SMALL:
+        settings = training.SMALL_RECIPE | {"seed": seed}
+        model, history = training.train_small_cnn(parts[0], parts[1], seed)
+    else:
+        recipe = replace(training.RECIPES[dataset], seed=seed)
+        settings = asdict(recipe)
+        folder = paths.cache_dir() / "training" / "-".join(map(str, [dataset, *settings.values()]))
+        model, history = training.train_cnn(dataset, parts[0], parts[1], recipe, folder)
     predicted = model.predict(data.x_test, verbose=0).argmax(axis=1)
     record = {
-        "command": f"latentbn train {dataset}",
-        "recipe": asdict(recipe),
+        "command": f"latentbn train {dataset}" + f" --seed {seed}" * bool(seed),
+        "recipe": settings,
         "parameters": model.count_params(),
         "n_train": len(used),
         "n_validation": len(held),
@@ -47,14 +60,17 @@ def train_model(dataset: str, out: Path) -> Path:
         "history": history.round(4).to_dict("list"),
     }
     out.mkdir(parents=True, exist_ok=True)
-    target = out / f"{dataset}_cnn.keras"
+    target = out / f"{_file_name(dataset, seed)}.keras"
     model.save(target)
     target.with_suffix(".json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
     return target
 
 
-def training_record(dataset: str) -> dict[str, Any]:
+def bundled_model(dataset: str, seed: int = 0) -> Path:
+    """The committed file that `train_model` wrote."""
+    return paths.bundled("data", "models", f"{_file_name(dataset, seed)}.keras")
+
+
+def training_record(dataset: str, seed: int = 0) -> dict[str, Any]:
     """What `train_model` wrote beside the bundled model."""
-    return json.loads(
-        paths.bundled("data", "models", f"{dataset}_cnn.json").read_text(encoding="utf-8")
-    )
+    return json.loads(bundled_model(dataset, seed).with_suffix(".json").read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentbn.models.keras.backend import keras
-from latentbn.study.networks.architectures import build_cnn, fold_normalisation
+from latentbn.study.networks.architectures import build_cnn, build_small_cnn, fold_normalisation
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Recipe:
 
 
 RECIPES = {"mnist": Recipe(epochs=15, flip=False), "cifar10": Recipe(epochs=20, flip=True)}
+SMALL_RECIPE = {"batch_size": 64, "most_epochs": 20, "patience": 2}
 
 
 def augment(images: np.ndarray, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
@@ -85,3 +86,26 @@ def train_cnn(
     return fold_normalisation(
         keras.saving.load_model(checkpoints / f"{best}.keras"), dataset
     ), table
+
+
+def train_small_cnn(
+    training: tuple[np.ndarray, np.ndarray], validation: tuple[np.ndarray, np.ndarray], seed: int
+) -> tuple[keras.Model, pd.DataFrame]:
+    """Figure 1's network and its history: plain Adam, until validation accuracy stops rising."""
+    keras.utils.set_random_seed(seed)
+    model = build_small_cnn()
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    stopping = keras.callbacks.EarlyStopping(
+        "val_accuracy", patience=SMALL_RECIPE["patience"], restore_best_weights=True
+    )
+    history = model.fit(
+        *training,
+        batch_size=SMALL_RECIPE["batch_size"],
+        epochs=SMALL_RECIPE["most_epochs"],
+        validation_data=validation,
+        callbacks=[stopping],
+        verbose=2,
+    )
+    plain = build_small_cnn()  # without the optimiser's state
+    plain.set_weights(model.get_weights())
+    return plain, pd.DataFrame({"epoch": np.add(history.epoch, 1)} | history.history)
