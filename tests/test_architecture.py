@@ -12,7 +12,8 @@ import latentbn as lb
 PACKAGE = Path(lb.__file__).parent
 # A part may import only from those before it.
 ORDER = ["moved", "errors", "process", "atomic", "progress", "svm", "inputs", "ranking", "storage",
-         "method", "models", "attacks", "analysis", "plots", "report", "study", "cli"]  # fmt: skip
+         "cache", "method", "models", "attacks", "analysis", "plots", "report", "study",
+         "cli"]  # fmt: skip
 HOMES = {
     "tensorflow": "models/keras",
     "keras": "models/keras",

@@ -36,6 +36,8 @@ _EXPORTS = {
         "sensitivity",
         "uncovered",
     ],
+    "analysis.sweep": ["sweep"],
+    "plots.shift": ["plot_shift"],
     "ranking": ["rank_columns"],
     "svm": ["BayesianFeatureSelector", "BayesianSVC"],
 }

@@ -1,4 +1,4 @@
-"""The import paths of release 0.1, which keep working through this one table."""
+"""The import paths of earlier releases, which keep working through this one table."""
 
 import sys
 from importlib import import_module
@@ -42,11 +42,14 @@ MOVED: dict[str, list[str]] = {
     "network.tap": ["models.tap"],
     **_into("study.plots", "plots", "coverage detection training"),
     **_into("study.data", "study", "datasets download example paths profiles published tabular"),
-    **_into("study.running", "study", "cache cluster notebook portable runner"),
+    **_into("study.running", "study", "cluster notebook runner"),
+    **{f"study.{old}cache": ["cache"] for old in ("", "running.")},
+    **{f"study.{old}portable": ["models.portable"] for old in ("", "running.")},
+    **{f"study.{old}attacked": ["analysis.attacked"] for old in ("", "experiments.")},
     **_into(
         "study.experiments",
         "study",
-        "attack_strength attacked claims controls detection ranking selection sweep",
+        "attack_strength claims controls detection ranking selection sweep",
     ),
     "study.cost": ["study.benchmarks.measure"],
     "study.statements": ["study.experiments.claims"],

@@ -62,9 +62,11 @@ class Abstraction(FittedToModel):
         self.smoothing = smoothing
         self.head = head
 
-    def _check_settings(self) -> None:
+    def check_settings(self) -> None:
+        """Refuse settings that cannot be fitted."""
         require_choice("extraction", self.extraction, extract.ALL_EXTRACTIONS)
         require_choice("strategy", self.strategy, STRATEGIES)
+        require_choice("extended", self.extended, (False, True))
         require_choice("pooling", self.pooling, (None, "mean"))
         require_count("n_features", self.n_features, 1, MAX_FEATURES)
         require_count("n_intervals", self.n_intervals, 3 if self.extended else 2, MAX_INTERVALS)
@@ -75,7 +77,7 @@ class Abstraction(FittedToModel):
         If the activations of `x` exceed the memory budget, the extractors are fitted on a random
         sample that fits, and the intervals and tables still on all of `x`.
         """
-        self._check_settings()
+        self.check_settings()
         form, inputs, layers = self._begin_fit(x, self.layers, least=2)
         probes = [Probe(layer, self.pooling) for layer in layers]
         rng = np.random.default_rng(self.random_state)

@@ -43,7 +43,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="latentbn",
         description="Analyse the latent features of neural networks with Bayesian networks.",
-        epilog="Exit status: 0 fine, 1 check found a shift, 2 bad input, 3 an internal error.",
+        epilog="Exit status: 0 fine, 1 check found a shift or --verify a drift, 2 bad input, "
+        "3 an internal error.",
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from latentbn.cli.values import parameter_value
 from latentbn.errors import InputError
+from latentbn.study.data import paths
 from latentbn.study.data.profiles import PROFILES, get_profile
 
-ATTACK_MINUTES = 45
+ATTACK_MINUTES = 90
+DRIFTED = 1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("output"), metavar="DIR", help="default: output")
     add("--scheduler", metavar="ADDRESS", help="run attacks and the sweep on this Dask cluster")
     add("--refresh", action="store_true",
-        help="write the outputs of a paper run back into notebooks/ and data/results/")  # fmt: skip
+        help="write the outputs of a paper run back into notebooks/ and data/")  # fmt: skip
+    add("--verify", action="store_true", help="compare with the expected values; exit 1 on a drift")
+    add("--record", action="store_true", help="make this run's results the expected values")
+    add("--expected", type=Path, metavar="DIR",
+        help="the folder for --verify and --record (default: the committed one)")  # fmt: skip
 
 
 def _require_known(names: list[str], known: set[str]) -> None:
@@ -40,8 +46,40 @@ def _require_known(names: list[str], known: set[str]) -> None:
             raise InputError(f"No chosen notebook has a parameter {name!r}. Nearest: {nearest}.")
 
 
+def _require_verifiable(args: argparse.Namespace, folder: Path, notebooks: list[Path]) -> None:
+    if args.expected and not (args.verify or args.record):
+        raise InputError("--expected names a folder for --verify or --record. Add one of them.")
+    if args.record and args.parameters and not args.expected:
+        raise InputError("A variant's values need a folder of their own. Add --expected DIR.")
+    for notebook in notebooks if args.verify else []:
+        if not any(folder.glob(f"*/{notebook.stem}.json")):
+            raise InputError(
+                f"{folder} has no expected values for {notebook.stem}. Write them with --record."
+            )
+
+
+def _check_and_keep(args: argparse.Namespace, folder: Path, notebook: Path, results: Path) -> int:
+    """Verify a run, then write back what was asked for. Returns how many values drifted."""
+    from latentbn.study.running import expected, runner
+
+    found = expected.read_results(results / paths.RESULTS_FILE)
+    lines = expected.drift(found, notebook.stem, folder) if args.verify else []
+    print(*(f"drifted: {line}\n" for line in lines), sep="", end="", flush=True)
+    if "changed" in found and (args.refresh or (args.record and not args.expected)):
+        raise InputError(
+            f"{notebook.name} has another {min(found['changed'])} than the committed results, so "
+            f"it is not written back. Its own are in {results}."
+        )
+    if args.refresh:
+        runner.refresh(notebook, results / notebook.name, results)
+        expected.record(found, notebook.stem, expected.committed())
+    if args.record:
+        expected.record(found, notebook.stem, folder)
+    return len(lines)
+
+
 def run(args: argparse.Namespace) -> int:
-    from latentbn.study.running import runner
+    from latentbn.study.running import expected, runner
     from latentbn.study.running.cluster import on_cluster
 
     given = {name: parameter_value(name, text) for name, text in args.parameters}
@@ -59,7 +97,11 @@ def run(args: argparse.Namespace) -> int:
         own = {path: names for path, names in own.items() if "from_results" in names}
     _require_known(list(given), set().union(*own.values()))
     if args.refresh and (profile != "paper" or given):
-        raise InputError("--refresh keeps the outputs of a plain paper run. Use --profile paper.")
+        raise InputError(
+            "--refresh keeps the outputs of a plain paper run. Use --profile paper, and no -p."
+        )
+    values, drifted = args.expected or expected.committed(), 0
+    _require_verifiable(args, values, list(own))
     with on_cluster(parameters["scheduler"]):
         pass  # A scheduler that does not answer should stop the run now, not an hour into it.
     if profile == "paper" and not from_results:
@@ -73,8 +115,10 @@ def run(args: argparse.Namespace) -> int:
         print(f"[{number}/{len(own)}] {notebook.stem}", file=sys.stderr)
         started = time.monotonic()
         results = runner.reproduce(notebook, parameters)
-        if args.refresh:
-            runner.refresh(notebook, results / notebook.name, results)
+        if args.verify or args.record or args.refresh:
+            drifted += _check_and_keep(args, values, notebook, results)
         print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr)
     print(f"Notebooks, figures and tables are in {folder}")
-    return 0
+    if args.verify:
+        print(f"{drifted:,} recorded values drifted." if drifted else "No recorded value drifted.")
+    return DRIFTED if drifted else 0

@@ -15,6 +15,7 @@ from scipy.spatial import distance
 from latentbn.errors import InputError
 
 DISTANCES = ("l1", "l2", "linf", "js", "corr", "cos", "mse", "rmse", "mae", "af")
+HEADLINE = ("l2", "cos", "af")  # those of Figure 6
 
 
 def distances(reference: Any, other: Any, weights: Any = None) -> pd.Series:
@@ -55,3 +56,16 @@ def distances(reference: Any, other: Any, weights: Any = None) -> pd.Series:
         "af": mse / variance if p_varies else 1.0,
     }
     return pd.Series(values, dtype=float)
+
+
+def fallbacks(table: pd.DataFrame) -> pd.DataFrame:
+    """Which cells of a table of distances are the fallback for a zero denominator.
+
+    Each fallback needs a constant vector, which makes corr exactly 1. A vector of zeros makes cos
+    1 as well, and a constant reference af.
+    """
+    ones = table.reindex(columns=DISTANCES) == 1
+    marked = pd.DataFrame(False, table.index, list(DISTANCES))
+    constant = ones["corr"]
+    zeros = constant & ones["cos"]
+    return marked.assign(corr=constant, cos=zeros, js=zeros, af=constant & ones["af"])

@@ -52,7 +52,8 @@ def network_drawing(summary: pd.DataFrame, shade: pd.Series | None = None) -> Fi
 
 def network_with_tables(summary: pd.DataFrame, tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Figure 2: the graph, beside the tables of some nodes."""
-    figure = Figure((11, 3), layout="constrained")
+    height = max(3, 0.25 * max(map(len, tables.values()), default=0) + 1)
+    figure = Figure((11, height), layout="constrained")
     graph, *others = figure.subplots(1, 1 + len(tables), width_ratios=[2.6] + [1] * len(tables))
     _draw_graph(graph, summary)
     for ax, (title, table) in zip(others, tables.items(), strict=True):
@@ -91,18 +92,28 @@ def interval_histograms(values: np.ndarray, cuts: Mapping[str, np.ndarray], labe
 def method_overview(
     images: np.ndarray, codes: pd.DataFrame, shifted: pd.DataFrame, probabilities: pd.DataFrame
 ) -> Figure:
-    """Figure 1 on real inputs: images, their intervals, a shift, and both probabilities."""
+    """Figure 1's steps on a few inputs: their intervals, a shift, and both probabilities."""
     figure = Figure((11, 3.6), layout="constrained")
     pictures, before, after, bars = figure.subplots(1, 4, width_ratios=[0.5, 3, 3, 3])
-    draw_input(pictures, np.vstack(list(images)))
+    for row, one in enumerate(images):
+        place = pictures.inset_axes((0, 1 - (row + 1) / len(images), 1, 1 / len(images)))
+        draw_input(place, one, (images.min(), images.max()))
     pictures.set_title("Inputs $X$")
+    pictures.set_axis_off()
     steps = ((before, codes, "Intervals $F_X$"), (after, shifted, "After random_shift: $F'_X$"))
     for ax, table, title in steps:
         sns.heatmap(table != codes, annot=table, cmap=["0.95", PALETTE[1]], vmin=0, vmax=1,
                     cbar=False, linewidths=1, yticklabels=False, ax=ax)  # fmt: skip
         ax.set(title=title, xlabel="feature (layer, component)")
-        ax.tick_params(labelrotation=0)
-    probabilities.plot.barh(ax=bars, width=0.75, color=["0.6", PALETTE[1]])
-    bars.set(title="Probability under the network", yticks=[], ylim=(len(codes) - 0.5, -0.5))
-    bars.locator_params(axis="x", nbins=4)
+        ax.tick_params(labelrotation=0 if table.shape[1] <= 6 else 90)
+    positive = probabilities.to_numpy()[probabilities > 0]
+    least, most = positive.min(initial=1) / 5, positive.max(initial=1e-30) * 8
+    for (name, values), offset, colour in zip(
+        probabilities.items(), (-0.19, 0.19), ("0.6", PALETTE[1]), strict=False
+    ):
+        drawn = bars.barh(values.index + offset, values.clip(least), 0.38, color=colour, label=name)
+        bars.bar_label(drawn, [f"{value:.2g}" for value in values], padding=2, size=8)
+    bars.set(title="Probability (log scale)", xscale="log", xlim=(least, max(most, 2 * least)))
+    bars.set(yticks=[], ylim=(len(codes) - 0.5, -0.5))
+    bars.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
 from latentbn.plots.style import PALETTE
@@ -31,28 +32,35 @@ def probability_distributions(
         )
         ax.legend(loc="upper left", fontsize=8)
         ax.label_outer()
+    for ax in axes[shifted.shape[1] :]:
+        ax.remove()
     axes[0].set_ylim(0, 1.4 * axes[0].get_ylim()[1])
     return figure
 
 
 def pairwise_heatmaps(matrices: Mapping[str, pd.DataFrame]) -> Figure:
-    """Pairwise matrices on one colour scale, with exact zeros left blank."""
+    """Pairwise matrices on one logarithmic colour scale, with exact zeros left blank."""
     size = len(next(iter(matrices.values())))
     figure = Figure((len(matrices) * (0.62 * size + 1), 0.42 * size + 1), layout="constrained")
-    top = max(matrix.to_numpy().max() for matrix in matrices.values()) or 1
+    cells = np.concatenate([matrix.to_numpy().ravel() for matrix in matrices.values()])
+    scale = LogNorm(cells[cells > 0].min(initial=1) / 3, cells.max() or 1)
     axes = figure.subplots(1, len(matrices), squeeze=False)[0]
     for ax, (title, matrix) in zip(axes, matrices.items(), strict=True):
         notes = matrix.map(lambda value: f"{value:.4f}" if value else "")
-        sns.heatmap(matrix, vmin=0, vmax=top, cmap="Blues", annot=notes, fmt="", cbar=False,
-                    linewidths=0.5, annot_kws={"size": 8}, ax=ax)  # fmt: skip
+        sns.heatmap(matrix, norm=scale, mask=matrix == 0, cmap="Blues", annot=notes, fmt="",
+                    cbar=False, linewidths=0.5, linecolor="0.9", annot_kws={"size": 8},
+                    ax=ax)  # fmt: skip
         ax.set(title=title, xlabel="table of feature", ylabel="shifted feature")
+        ax.grid(False)
         ax.tick_params(labelrotation=0)
     return figure
 
 
 def weight_heatmaps(weights: Mapping[str, pd.DataFrame]) -> Figure:
     """Weights with a row per feature and a column per distance, under each title."""
-    figure = Figure((5.5 * len(weights), 3.2), layout="constrained")
+    figure = Figure(
+        (5.5 * len(weights), 1.4 + 0.3 * max(map(len, weights.values()))), layout="constrained"
+    )
     axes = figure.subplots(1, len(weights), squeeze=False)[0]
     for ax, (title, table) in zip(axes, weights.items(), strict=True):
         sns.heatmap(table, vmin=0, vmax=0.5, cmap="Blues", annot=True, fmt=".2f", cbar=False,

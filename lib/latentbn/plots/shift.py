@@ -1,110 +1,181 @@
-"""Distances between clean and attacked probabilities (Figures 6 to 12), and their controls."""
+"""Distances between clean and shifted probabilities (Figures 6 to 12), and their controls."""
 
 from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
+from latentbn.errors import InputError, require_choice
+from latentbn.method.distances import DISTANCES, HEADLINE, fallbacks
 from latentbn.plots.style import DATASET_TITLES, PALETTE, shared_legend
 
-# The paper's appendix: figure number -> data set and distances.
-_GROUPS = (("l1", "l2", "linf"), ("corr", "cos", "js"), ("mse", "rmse", "mae", "af"))
-APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, _GROUPS), start=7))
-# These shrink with the probabilities, by orders of magnitude from 5 intervals to 10.
-_SCALE_DEPENDENT = ("l1", "l2", "linf", "mse", "rmse", "mae")
-_PLAIN = ["uniform5", "quantile5", "uniform10", "quantile10"]
-_PAIRED = sns.color_palette("Paired")
-_COLOURS = {
-    name + suffix: _PAIRED[first + (not suffix)]
-    for name, first in zip(_PLAIN, (0, 6, 2, 8), strict=True)
-    for suffix in ("", "-X")
-}
-_CORRECTED = "corrected attacks, on logits; bars are means over runs with 95% intervals"
+# The paper's appendix has three figures per data set. Figure number -> data set and distances.
+APPENDIX_GROUPS = (("l1", "l2", "linf"), ("corr", "cos", "js"), ("mse", "rmse", "mae", "af"))
+APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, APPENDIX_GROUPS), start=7))
+_KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack"]
+_CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markersize": 4}
+_BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
+_RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
 
 
-def _bars(ax: Axes, rows: pd.DataFrame, x: str, distance: str, legend: bool) -> None:
-    extension = rows["extended"].map({True: "-X", False: ""})
-    names = rows["strategy"] + rows["n_intervals"].astype(str) + extension
-    sns.barplot(
-        rows.assign(discretisation=names),
-        x=x,
-        y=distance,
-        hue="discretisation",
-        palette=_COLOURS,
-        hue_order=[n for n in _COLOURS if n in set(names)],
-        seed=0,
-        n_boot=200,
-        linewidth=0,
-        err_kws={"linewidth": 0.9},
-        legend=legend,
-        ax=ax,
-    )
+def _prepared(table: pd.DataFrame, distances: Sequence[str], pooled: bool) -> pd.DataFrame:
+    """The table with names as text, a `hue` per discretisation, and rescaled attacks starred."""
+    for distance in distances:
+        require_choice("distance", distance, DISTANCES)
+    if missing := [name for name in (*_KEYS, *distances) if name not in table]:
+        raise InputError(f"The table lacks the column {missing[0]!r}. Pass what lb.sweep returns.")
+    if table.empty or not len(distances):
+        raise InputError("There is nothing to draw: give at least one row and one distance.")
+    table = table.reset_index(drop=True).astype({"dataset": str, "attack": str})
+    table["dataset"] = [DATASET_TITLES.get(name, name) for name in table["dataset"]]
+    table["hue"] = table["strategy"] + table["n_intervals"].astype(str)
+    table.loc[table["extended"] & (not pooled), "hue"] += "-X"
+    table.loc[table.get("rescaled", table.index < 0), "attack"] += "*"
+    return table
 
 
-def shift_overview(table: pd.DataFrame, distances: Sequence[str] = ("l2", "cos", "af")) -> Figure:
-    """Figure 6: a row per data set and distance, a column per attack, plain intervals only."""
-    table = table[~table["extended"]]
-    rows, attacks = list(product(table["dataset"].unique(), distances)), table["attack"].unique()
-    figure = Figure((12, 1.55 * len(rows) + 0.8), layout="constrained")
-    axes = figure.subplots(len(rows), len(attacks), sharey="row", squeeze=False)
-    for (i, (dataset, distance)), (j, attack) in product(enumerate(rows), enumerate(attacks)):
-        chosen = table[(table["dataset"] == dataset) & (table["attack"] == attack)]
-        _bars(axes[i, j], chosen, "extraction", distance, legend=i == j == 0)
-        axes[i, j].set(
-            title=attack if i == 0 else "", ylabel=f"{DATASET_TITLES[dataset]}\n{distance}"
+def _colours(table: pd.DataFrame) -> dict[str, Any]:
+    """A colour per discretisation, lighter for the extended one."""
+    plain = table["hue"].str.removesuffix("-X")
+    names = list(plain.unique())
+    strong = PALETTE if len(names) <= len(PALETTE) else sns.color_palette("husl", len(names))
+    colours: dict[str, Any] = {}
+    for name, colour in zip(names, strong, strict=False):
+        colours |= {name: colour, f"{name}-X": tuple(0.5 + 0.5 * part for part in colour)}
+    return {name: colour for name, colour in colours.items() if name in set(table["hue"])}
+
+
+def _bars(
+    ax: Axes, rows: pd.DataFrame, x: str, places: list[str], distance: str, colours: dict[str, Any]
+) -> bool:
+    """One panel. Returns whether it has a bar with a fallback value, which gets a cross."""
+    hues, marked = list(colours), rows[fallbacks(rows)[distance]]
+    if len(rows):
+        numbered = rows.assign(place=rows[x].map(places.index))
+        sns.barplot(numbered, x="place", y=distance, order=range(len(places)), hue="hue",
+                    hue_order=hues, palette=colours, saturation=1, dodge=True, seed=0, n_boot=200,
+                    linewidth=0, err_kws={"linewidth": 0.9}, legend=False, ax=ax)  # fmt: skip
+    for (place, hue), value in marked.groupby([x, "hue"])[distance].first().items():
+        ax.plot(
+            places.index(place) + 0.8 * ((hues.index(hue) + 0.5) / len(hues) - 0.5), value, **_CROSS
         )
-        axes[i, j].label_outer()
-    figure.suptitle(f"Figure 6 ({_CORRECTED})")
-    shared_legend(figure, axes[0, 0])
+    ax.set_xticks(range(len(places)), places, parse_math=False)
+    ax.set(xlabel="", xlim=(-0.5, len(places) - 0.5))
+    return bool(len(marked))
+
+
+def _panels(
+    table: pd.DataFrame,
+    distances: Sequence[str],
+    across: str,
+    x: str,
+    size: tuple[float, float],
+    ticks: pd.DataFrame | None,
+    title: str,
+) -> Figure:
+    """A row of panels per data set and distance, a column per value of `across`."""
+    lines, colours = list(product(table["dataset"].unique(), distances)), _colours(table)
+    columns, places = (list(table[key].unique()) for key in (across, x))
+    width = max(size[0] * len(columns) + 0.8, 7)
+    figure = Figure((width, size[1] * len(lines) + 1.1), layout="constrained")
+    axes = figure.subplots(len(lines), len(columns), sharey="row", squeeze=False)
+    bands = {}
+    for tick in () if ticks is None else ticks.itertuples():
+        span = tick.top_tick, tick.top_tick + tick.step
+        bands[DATASET_TITLES.get(tick.dataset, tick.dataset), tick.distance] = span
+    crossed = False
+    for line, (dataset, distance) in zip(axes, lines, strict=True):
+        for ax, column in zip(line, columns, strict=True):
+            rows = table[(table["dataset"] == dataset) & (table[across] == column)]
+            crossed |= _bars(ax, rows, x, places, distance, colours)
+            if (dataset, distance) in bands:
+                ax.axhspan(*bands[dataset, distance], linewidth=0.6, **_BAND)
+            ax.set_ylabel(f"{dataset}\n{distance}", parse_math=False)
+            ax.label_outer()
+        line[0].set_ylim(0, 1.05 * max(ax.dataLim.y1 for ax in line) or 1)
+    for ax, column in zip(axes[0], columns, strict=True):
+        ax.set_title(column, parse_math=False)
+    keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
+    keys += [Patch(label="the tallest published bar ends here", **_BAND)] * bool(bands)
+    keys += [Line2D([], [], label="a run's value is a fallback for x / 0", **_CROSS)] * crossed
+    figure.legend(handles=keys, loc="outside lower center", ncols=int(width / 2), frameon=False)
+    notes = [title, _RESCALED] if "rescaled" in table and table["rescaled"].any() else [title]
+    figure.suptitle("\n".join(filter(None, notes)), parse_math=False)
     return figure
+
+
+def plot_shift(
+    table: pd.DataFrame,
+    distances: Sequence[str] = HEADLINE,
+    *,
+    pooled: bool = True,
+    ticks: pd.DataFrame | None = None,
+    title: str = "",
+) -> Figure:
+    """Draw a table from `sweep`. Bars are means over runs, with 95% bootstrap intervals.
+
+    `pooled` is the paper's Figure 6: a column per attack, and one bar for the plain and the
+    extended intervals together. Otherwise it is Figures 7 to 12: a column per extractor, and a bar
+    per discretisation. `ticks` has a `top_tick` and `step` to mark per `dataset` and `distance`.
+    """
+    distances = [distances] if isinstance(distances, str) else distances
+    table = _prepared(table, distances, pooled)
+    if pooled:
+        return _panels(table, distances, "attack", "extraction", (1.9, 1.45), ticks, title)
+    width = 0.5 + 0.55 * table["attack"].nunique()
+    return _panels(table, distances, "extraction", "attack", (width, 2), ticks, title)
+
+
+def shift_overview(table: pd.DataFrame, distances: Sequence[str] = HEADLINE) -> Figure:
+    """Figure 6."""
+    return plot_shift(table, distances, title="Figure 6")
 
 
 def shift_detail(table: pd.DataFrame, number: int) -> Figure:
-    """One of Figures 7 to 12: a row per distance, a column per extractor, attacks along x."""
+    """One of Figures 7 to 12."""
     dataset, distances = APPENDIX_FIGURES[number]
-    table = table[table["dataset"] == dataset]
-    extractions = table["extraction"].unique()
-    figure = Figure((12, 2 * len(distances) + 0.9), layout="constrained")
-    axes = figure.subplots(len(distances), len(extractions), sharey="row", squeeze=False)
-    for (i, distance), (j, extraction) in product(enumerate(distances), enumerate(extractions)):
-        _bars(axes[i, j], table[table["extraction"] == extraction], "attack", distance, i == j == 0)
-        axes[i, j].set(title=extraction if i == 0 else "")
-    for distance, row in zip(distances, axes, strict=True):
-        if distance in _SCALE_DEPENDENT:
-            row[0].set(yscale="log", ylabel=f"{distance} (log scale)")
-            row[0].autoscale(axis="y")
-        for ax in row:
-            ax.label_outer()
-    figure.suptitle(f"Figure {number}, {DATASET_TITLES[dataset]} ({_CORRECTED})")
+    rows = table[table["dataset"] == dataset]
+    return plot_shift(rows, distances, pooled=False, title=f"Figure {number}")
+
+
+def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
+    """Each attack's mean distance under each discretisation, on log axes. Zeros are counted."""
+    table = _prepared(table, distances, pooled=False)
+    datasets, hues = table["dataset"].unique(), list(_colours(table))
+    height = len(datasets) * (0.27 * len(hues) + 0.7) + 0.5
+    figure = Figure((3.6 * len(distances) + 1, height), layout="constrained")
+    axes = figure.subplots(len(datasets), len(distances), sharey=True, squeeze=False)
+    for ax, (dataset, distance) in zip(axes.flat, product(datasets, distances), strict=True):
+        rows = table[table["dataset"] == dataset]
+        means = rows.pivot_table(distance, "hue", "attack", sort=False).reindex(hues)
+        for number, (attack, values) in enumerate(means.where(means > 0).items()):
+            ax.plot(values, hues, "osD^vP*X"[number % 8], label=attack, alpha=0.8, markersize=5)
+        zeros = int((means == 0).sum(axis=None))
+        ax.set(xscale="log" if zeros < means.size else "linear", ylim=(len(hues) - 0.5, -0.5))
+        ax.set_title(f"{dataset}: {distance}" + f" ({zeros} at 0)" * bool(zeros), parse_math=False)
     shared_legend(figure, axes[0, 0])
     return figure
 
 
-def control_bars(controls: pd.DataFrame, distance: str = "cos") -> Figure:
-    """Each attack's distance beside its controls', a panel per data set."""
+def control_bars(controls: pd.DataFrame, distance: str | Sequence[str] = "cos") -> Figure:
+    """Each attack's distance beside its controls': a row per distance, a column per data set."""
     datasets = controls["dataset"].unique()
-    figure = Figure((5.5 * len(datasets) + 1.5, 3.6), layout="constrained")
-    axes = figure.subplots(1, len(datasets), sharey=True, squeeze=False)[0]
-    for ax, dataset in zip(axes, datasets, strict=True):
+    distances = [distance] if isinstance(distance, str) else distance
+    figure = Figure((5 * len(datasets) + 1.5, 2.1 * len(distances) + 1), layout="constrained")
+    axes = figure.subplots(len(distances), len(datasets), squeeze=False, sharex=True)
+    for ax, (name, dataset) in zip(axes.flat, product(distances, datasets), strict=True):
         rows = controls[controls["dataset"] == dataset]
         clean = rows["comparison"] == "second clean sample"
-        sns.barplot(
-            rows[~clean],
-            x="attack",
-            y=distance,
-            hue="comparison",
-            errorbar=("pi", 95),
-            palette=[PALETTE[3], PALETTE[0], "0.7"],
-            err_kws={"linewidth": 0.9},
-            ax=ax,
-        )
-        ax.axhline(
-            rows.loc[clean, distance].mean(), color="k", ls="--", label="second clean sample"
-        )
-        ax.set(title=DATASET_TITLES[dataset], ylabel=f"{distance} distance from the clean images")
-        ax.label_outer()
-    shared_legend(figure, axes[0])
+        sns.barplot(rows[~clean], x="attack", y=name, hue="comparison", errorbar=("pi", 95),
+                    palette=[PALETTE[3], PALETTE[0], "0.7"], err_kws={"linewidth": 0.9},
+                    ax=ax)  # fmt: skip
+        ax.axhline(rows.loc[clean, name].mean(), color="k", ls="--", label="second clean sample")
+        ax.set(title=f"{DATASET_TITLES.get(dataset, dataset)}: {name}", ylabel="distance")
+    shared_legend(figure, axes[0, 0])
     return figure

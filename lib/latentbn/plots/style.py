@@ -1,6 +1,7 @@
 """The one look that all figures share."""
 
 import logging
+from typing import Any
 
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -23,10 +24,14 @@ def use_style() -> None:
     )
 
 
-def shared_legend(figure: Figure, source: Axes) -> None:
+def shared_legend(figure: Figure, source: Axes, **style: Any) -> None:
     """Replace the panels' legends by that of `source`, under the whole figure."""
     handles, labels = source.get_legend_handles_labels()
     for ax in figure.axes:
         if legend := ax.get_legend():
             legend.remove()
-    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), frameon=False)
+    legend = figure.legend(
+        handles, labels, loc="outside lower center", ncols=len(labels), frameon=False, **style
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)

@@ -1,10 +1,11 @@
 """Where the bundled files, the downloads and the cache are."""
 
-import os
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from latentbn.cache import cache_dir as cache_dir
+from latentbn.cache import user_folder
 
+RESULTS_FILE = "results.json"
 STORED_TABLES = "tidy"  # In a notebook's output folder: the tables that data/results/ keeps.
 
 
@@ -15,20 +16,6 @@ def bundled(*parts: str) -> Path:
     return root.joinpath(*parts)
 
 
-def _folder(variable: str, default_name: str) -> Path:
-    chosen = os.environ.get(variable)
-    return (
-        Path(chosen).expanduser().resolve()
-        if chosen
-        else user_cache_path("latentbn") / default_name
-    )
-
-
 def data_dir() -> Path:
     """The folder of full data sets: `LATENTBN_DATA`, or one in the user's cache folder."""
-    return _folder("LATENTBN_DATA", "data")
-
-
-def cache_dir() -> Path:
-    """The folder of intermediate results: `LATENTBN_CACHE`, or one in the user's cache folder."""
-    return _folder("LATENTBN_CACHE", "cache")
+    return user_folder("LATENTBN_DATA", "data")

@@ -14,14 +14,14 @@ class Profile:
     n_fit: int  # training images that an abstraction is fitted on
     n_attacked: int  # test images per attack
     n_runs: int  # independent draws of the training images
-    n_stock: int  # images for stock ART, which is slow
+    n_stock: int  # images for stock ART's slow attacks
     n_ranked: int  # images that rank the latent features, and as many again that judge the rankings
 
 
 PROFILES = {
     "quick": Profile("quick", ("mnist",), 2_000, 200, n_runs=2, n_stock=4, n_ranked=300),
     "paper": Profile(
-        "paper", ("mnist", "cifar10"), 20_000, 10_000, n_runs=5, n_stock=100, n_ranked=2_000
+        "paper", ("mnist", "cifar10"), 20_000, 10_000, n_runs=5, n_stock=300, n_ranked=2_000
     ),
 }
 

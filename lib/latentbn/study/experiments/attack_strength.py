@@ -4,11 +4,7 @@ import pandas as pd
 
 from latentbn.attacks.settings import ATTACKS
 from latentbn.method.distances import distances
-from latentbn.study.experiments.attacked import attacked_images
-from latentbn.study.experiments.sweep import Sweep
-
-PAPER_SETUP = {"implementation": "art_compiled", "output": "softmax"}
-STOCK_CHUNK_IMAGES = 50
+from latentbn.study.experiments.sweep import Sweep, stock_images
 
 
 def attack_strength(sweep: Sweep) -> pd.DataFrame:
@@ -28,9 +24,7 @@ def compare_setups(sweep: Sweep) -> pd.DataFrame:
     images = {}
     for name in ATTACKS:
         images[f"{name}/corrected"] = corrected[name][: len(clean)]
-        images[f"{name}/paper"] = attacked_images(
-            sweep.model, name, clean, chunk=STOCK_CHUNK_IMAGES, **PAPER_SETUP
-        )
+        images[f"{name}/paper"] = stock_images(sweep.model, name, clean)
     found = [p for _, p in sweep.probabilities({"clean": clean, **images}, ["pca"])]
     rows = {}
     for key, x in images.items():

@@ -1,85 +1,87 @@
-"""Turn the sweep and the control experiments into verdicts on the paper's claims.
-
-A claim is tested on several cases, such as each attack on each data set. It is *reproduced* if
-all pass, *partly* if some do, and *not supported* if none does.
-"""
+"""The statistic and the threshold for each of the paper's claims, and for questions of our own."""
 
 import numpy as np
 import pandas as pd
 
-from latentbn.method.distances import DISTANCES
+from latentbn.method.distances import HEADLINE
+from latentbn.study.experiments.verdicts import Verdict, per_case, span, verdict
+from latentbn.study.experiments.verdicts import verdict_table as verdict_table
 
-SHOWN = ["l2", "cos", "af"]  # the distances of Figure 6, which the statements are about
 DISCRETISATION = ["strategy", "n_intervals", "extended"]
-CARLINI_WAGNER = ["cwl2", "cwlinf"]
-NOTICEABLE_SHARE = 0.1
-NOTABLE_COSINE = 0.1
+CARLINI_WAGNER, GRADIENT = ["cwl2", "cwlinf"], ["fgsm", "pgdlinf", "pgdl2"]
+NOTICEABLE_SHARE = NOTABLE_COSINE = 0.1
 MOST_ABSTRACTIONS = 0.9
+LITTLE_SHIFT = 0.25
+KS_LEVEL = 0.01
 USEFUL_AUROC = 0.8
 STABLE_CORRELATION, RELATED_CORRELATION = 0.8, 0.5
+# Within one abstraction, the other four rank the features exactly as l1 or l2 does.
+DISTINCT_ORDERS = ["l1", "l2", "linf", "js", "corr", "cos"]
+_KEYS = ["dataset", "attack", "run", "extraction", *DISCRETISATION]
 
 
-def verdict(claim: str, control: str, passed: pd.Series, evidence: str) -> dict[str, str]:
-    """One row of the table of verdicts."""
-    word = "reproduced" if passed.all() else "partly" if passed.any() else "not supported"
-    cases = f"{passed.sum()} of {len(passed)}"
-    return {
-        "claim": claim,
-        "control": control,
-        "verdict": word,
-        "cases": cases,
-        "evidence": evidence,
-    }
+def _indexed(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_index([key for key in _KEYS if key in table])
 
 
-def verdict_table(verdicts: list[dict[str, str]]) -> pd.DataFrame:
-    """Verdicts, indexed by claim."""
-    return pd.DataFrame(verdicts).set_index("claim")
+def _by_distance(table: pd.DataFrame) -> pd.Series:
+    """The three distances of Figure 6, which the claims are about, as one long column."""
+    return _indexed(table)[list(HEADLINE)].rename_axis(columns="distance").stack()
 
 
-def _span(values: pd.Series, form: str = ".2f") -> str:
-    low, high = format(values.min(), form), format(values.max(), form)
-    return low if low == high else f"{low} to {high}"
+def _over_abstractions(values: pd.Series, how: str) -> pd.Series:
+    """One value per case and run."""
+    kept = [name for name in values.index.names if name not in ("extraction", *DISCRETISATION)]
+    return values.groupby(kept, sort=False).agg(how)
 
 
-def shift_verdicts(controls: pd.DataFrame) -> list[dict[str, str]]:
-    """A case is an attack on a data set, and passes if it does so under 90% of the abstractions."""
-    abstraction, case = ["dataset", "run", *DISCRETISATION], ["dataset", "attack"]
-    attack, noise, shuffled = (
-        controls[controls["comparison"] == name].set_index([*abstraction, "attack"])
-        for name in ("attack", "noise of the same size", "attack, shuffled")
+def _part(controls: pd.DataFrame, comparison: str) -> pd.DataFrame:
+    return controls[controls["comparison"] == comparison].drop(
+        columns="extraction", errors="ignore"
     )
-    clean = controls[controls["attack"] == "none"].set_index(abstraction)
-    clean_cos = clean["cos"].reindex(attack.index.droplevel("attack")).to_numpy()
 
-    def mostly(holds: pd.Series) -> pd.Series:
-        return holds.groupby(case).mean() >= MOST_ABSTRACTIONS
 
-    def means(values: pd.Series) -> str:
-        return _span(values.groupby(case).mean())
+def _at_best(values: pd.Series, choice: pd.Series) -> pd.Series:
+    """Each case's values under the discretisation that does best on `choice`."""
+    chosen = per_case(per_case(choice).mean().fillna(-np.inf), *DISCRETISATION).idxmax()
+    return values[values.index.droplevel("run").isin(chosen)].droplevel(DISCRETISATION)
 
-    attacked = f"cos is {means(attack['cos'])} for attacks"
+
+def change_verdict(sweep: pd.DataFrame) -> Verdict:
+    """The paper sees a shift by every distance for every attack but Carlini-Wagner."""
+    moved = _by_distance(sweep[~sweep["attack"].isin(CARLINI_WAGNER)]) > 0
+    return verdict("Attacks change the inputs' probabilities", "unchanged images, at distance 0",
+                   "share of abstractions above 0", _over_abstractions(moved, "mean"),
+                   MOST_ABSTRACTIONS, "any change of an interval passes this")  # fmt: skip
+
+
+def exception_verdicts(table: pd.DataFrame) -> list[Verdict]:
+    """`cwl2` in the paper's set-up. `cwlinf` is left out: today's ART has another class for it."""
+    table = table[table["setup"] == "paper"].assign(dataset="mnist") if "setup" in table else table
+    means = _over_abstractions(_by_distance(table), "mean").unstack("attack")
+    shares = means.div(means.filter(GRADIENT).median(axis=1), axis=0)
+    deepfool = per_case(shares["deepfool"]).mean()
+    evidence = (
+        f"DeepFool's is {span(deepfool)}, and under {LITTLE_SHIFT} in "
+        f"{(deepfool < LITTLE_SHIFT).sum()} of {len(deepfool)} cases"
+    )
     return [
-        verdict("Attacks change the inputs' probabilities", "unchanged images, at distance 0",
-                mostly(attack["cos"] > 0), attacked),
-        verdict("The distances detect a distribution shift", "a second clean sample",
-                mostly(attack["cos"] > clean_cos),
-                f"{attacked}, {_span(clean['cos'].groupby('dataset').mean())} for clean images"),
-        verdict("The distances compare distributions", "the same images in another order",
-                mostly((shuffled["cos"] / attack["cos"] - 1).abs() < 0.1),
-                f"{attacked}, {means(shuffled['cos'])} once shuffled"),
-        verdict("The distances respond to an attack more than to noise", "noise of the same size",
-                mostly(attack["cos"] > noise["cos"]),
-                f"{attacked}, {means(noise['cos'])} for noise; the attack's is larger in "
-                f"{np.mean(attack['cos'] > noise['cos']):.0%} of all comparisons"),
-        verdict("Attacks shift the distribution of probabilities", "Kolmogorov-Smirnov test at 1%",
-                mostly(attack["ks_p_value"] < 0.01),
-                f"it rejects for {np.mean(attack['ks_p_value'] < 0.01):.0%} of attacked samples "
-                f"and {np.mean(clean['ks_p_value'] < 0.01):.0%} of clean ones"),
-        verdict("One input's probability signals its risk", f"clean inputs; AUROC {USEFUL_AUROC}",
-                attack["auroc"].groupby(case).mean() >= USEFUL_AUROC,
-                f"AUROC is {means(attack['auroc'])}"),
+        verdict("Carlini-Wagner sometimes shows little shift", "FGSM and the two PGD attacks",
+                "cwl2's share of their distance", shares["cwl2"], LITTLE_SHIFT, evidence,
+                below=True, one_is_enough=True)
     ]  # fmt: skip
+
+
+def _shares(table: pd.DataFrame, within: list[str]) -> pd.DataFrame:
+    values = _by_distance(table)
+    within = [*within, "attack", "distance"]
+    factors = {"extraction": ["extraction"], "discretisation": DISCRETISATION, "run": ["run"]}
+    shares = {
+        name: values.groupby(list({*within, *keys})).transform("mean").groupby(within).var()
+        for name, keys in factors.items()
+    }
+    by_attack = pd.DataFrame(shares).div(values.groupby(within).var(), axis=0)
+    return by_attack.groupby(level=[name for name in within if name != "attack"]).median()
 
 
 def variance_shares(table: pd.DataFrame) -> pd.DataFrame:
@@ -87,75 +89,132 @@ def variance_shares(table: pd.DataFrame) -> pd.DataFrame:
 
     Each entry is the median over the attacks.
     """
-    factors = {"extraction": ["extraction"], "discretisation": DISCRETISATION, "run": ["run"]}
-    shares = {
-        (dataset, attack, factor): rows.groupby(keys)[SHOWN].transform("mean").var()
-        / rows[SHOWN].var()
-        for (dataset, attack), rows in table.groupby(["dataset", "attack"], sort=False)
-        for factor, keys in factors.items()
-    }
-    by_attack = pd.DataFrame(shares).T.rename_axis(["dataset", "attack", "choice"])
-    return by_attack.groupby(["dataset", "choice"], sort=False).median()
+    shares = _shares(table, ["dataset"]).rename_axis(columns="choice").stack().unstack("distance")
+    return shares[list(HEADLINE)].rename_axis(columns=None)
 
 
-def design_verdicts(sweep: pd.DataFrame) -> list[dict[str, str]]:
-    """A case is one of Figure 6's distances on a data set."""
-    shares = variance_shares(sweep)
-    extraction, discretisation, run = (
-        shares.xs(choice, level="choice").stack()
-        for choice in ("extraction", "discretisation", "run")
-    )
-    control = f"another run, which explains {_span(run, '.0%')} of the variance"
+def design_verdicts(sweep: pd.DataFrame) -> list[Verdict]:
+    """The shares of `variance_shares`, within each run."""
+    shares, statistic = _shares(sweep, ["dataset", "run"]), "share of the variance explained"
     return [
-        verdict("The extraction technique hardly matters", control, extraction < NOTICEABLE_SHARE,
-                f"it explains {_span(extraction, '.0%')}"),
-        verdict("The discretisation matters", control, discretisation >= NOTICEABLE_SHARE,
-                f"it explains {_span(discretisation, '.0%')}"),
+        verdict("The extraction technique hardly matters", "the other choices", statistic,
+                shares["extraction"], NOTICEABLE_SHARE, below=True),
+        verdict("The discretisation matters", "the other choices", statistic,
+                shares["discretisation"], NOTICEABLE_SHARE),
     ]  # fmt: skip
 
 
-def exception_verdicts(setups: pd.DataFrame) -> list[dict[str, str]]:
-    """A case is a Carlini-Wagner attack; it stands out below a quarter of the others' median."""
-    paper, corrected = (
-        setups[setups["setup"] == s].set_index("attack") for s in ("paper", "corrected")
+def coarse_verdicts(sweep: pd.DataFrame) -> list[Verdict]:
+    """The paper's example of a good setting, as Figure 6 pools it. None without CIFAR-10."""
+    rows = sweep[sweep["dataset"] == "cifar10"]
+    if rows.empty:
+        return []
+    means = rows.pivot_table("l2", ["attack", "run"], ["strategy", "n_intervals"])
+    lead = means["uniform", 5] / means.drop(columns=[("uniform", 5)]).max(axis=1)
+    return [
+        verdict("On CIFAR-10, five uniform intervals show the L2 shift best", "the next best",
+                "ratio to the next best", lead, 1,
+                "L2 grows with the probabilities, which coarse intervals make large")
+    ]  # fmt: skip
+
+
+def _over_clean(controls: pd.DataFrame) -> pd.Series:
+    attack = _by_distance(_part(controls, "attack"))
+    clean = _by_distance(_part(controls, "second clean sample")).droplevel("attack")
+    return attack / clean.reindex(attack.index.droplevel("attack")).to_numpy()
+
+
+def detection_verdicts(controls: pd.DataFrame, choice: pd.DataFrame | None = None) -> list[Verdict]:
+    """The two wider claims, each case at the discretisation that does best on `choice`.
+
+    With no `choice`, at the median discretisation.
+    """
+    tests = [
+        ("The distances detect a distribution shift", "a second clean sample",
+         "ratio to its distance", _over_clean, 1),
+        ("One input's probability signals its risk", "clean inputs", "AUROC",
+         lambda table: _indexed(_part(table, "attack"))["auroc"], USEFUL_AUROC),
+    ]  # fmt: skip
+    verdicts = []
+    for claim, control, statistic, measure, threshold in tests:
+        median = _over_abstractions(measure(controls), "median")
+        found = verdict(claim, control, statistic, median, threshold)
+        if choice is not None:
+            note = f"at the median setting {span(found['intervals']['mean'])} ({found['cases']})"
+            best = _at_best(measure(controls), measure(choice))
+            found = verdict(claim, control, f"{statistic}, best setting", best, threshold, note)
+        verdicts.append(found)
+    return verdicts
+
+
+def control_verdicts(controls: pd.DataFrame) -> list[Verdict]:
+    """Our own questions about the distances, and about a test that ignores order."""
+    attack, noise, shuffled, clean = (
+        _part(controls, name)
+        for name in ("attack", "noise of the same size", "attack, shuffled", "second clean sample")
     )
-    faint = paper.loc[CARLINI_WAGNER, "cos"] < paper.drop(CARLINI_WAGNER)["cos"].median() / 4
-    evidence = (
-        f"cos is {_span(paper.loc[CARLINI_WAGNER, 'cos'])} with "
-        f"{_span(paper.loc[CARLINI_WAGNER, 'unchanged'], '.0%')} of images unchanged, and "
-        f"{_span(corrected.loc[CARLINI_WAGNER, 'cos'])} once corrected"
-    )
-    claim = "Carlini-Wagner shows little shift, in the paper's set-up"
-    return [verdict(claim, "the same attacks on logits", faint, evidence)]
+
+    def ratio(top: pd.DataFrame, bottom: pd.DataFrame) -> pd.Series:
+        return _over_abstractions(_by_distance(top) / _by_distance(bottom), "median")
+
+    def rejected(rows: pd.DataFrame) -> pd.Series:
+        return _over_abstractions(_indexed(rows)["ks_p_value"] < KS_LEVEL, "mean")
+
+    test, share = f"Kolmogorov-Smirnov test at {KS_LEVEL:.0%}", "share of abstractions that reject"
+    return [
+        verdict("The distances compare distributions", "the same images in another order",
+                "relative change by shuffling", (ratio(shuffled, attack) - 1).abs(),
+                NOTICEABLE_SHARE, below=True),
+        verdict("The distances respond to an attack more than to noise", "noise of the same size",
+                "ratio to its distance", ratio(attack, noise), 1),
+        verdict("Attacks shift the distribution of probabilities", test, share, rejected(attack),
+                MOST_ABSTRACTIONS, f"it rejects {rejected(attack).mean():.0%} of attacked samples "
+                f"and {rejected(clean).mean():.0%} of clean ones"),
+        verdict("That test tells an attack from noise", "noise of the same size", share,
+                rejected(noise), 1 - MOST_ABSTRACTIONS,
+                f"it rejects {rejected(noise).mean():.0%} of noisy samples", below=True),
+    ]  # fmt: skip
 
 
-def _mean_agreement(rankings: pd.DataFrame) -> float:
-    """The mean Spearman correlation between two different columns."""
-    matrix = rankings.corr("spearman").to_numpy()
-    return float(np.nanmean(matrix[np.triu_indices_from(matrix, 1)]))
+def shift_verdicts(controls: pd.DataFrame) -> list[Verdict]:
+    """All that rests on `shift_controls` alone."""
+    (detect, risk), others = detection_verdicts(controls), control_verdicts(controls)
+    return [change_verdict(_part(controls, "attack")), detect, *others[:3], risk, *others[3:]]
 
 
-def weight_agreement(weights: pd.DataFrame) -> pd.DataFrame:
-    """How alike the rankings are when one thing changes. The distance is `corr` unless varied."""
+def _agreements(rankings: pd.DataFrame) -> pd.Series:
+    """Each column's mean Spearman correlation with the others."""
+    return rankings.corr("spearman").mask(np.eye(rankings.shape[1], dtype=bool)).mean()
+
+
+def weight_agreement(weights: pd.DataFrame, by_run: bool = False) -> pd.DataFrame:
+    """How alike the features' rankings are when one thing changes, as a mean over the rest.
+
+    The rankings are by `l2`, which `af` repeats, by `cos`, and by Example 3's `corr`. `by_run`
+    gives a row per data set, distance and run.
+    """
     rows = {}
     for dataset, table in weights.groupby("dataset", sort=False):
-        by_setting, by_run = table.groupby(DISCRETISATION), table.groupby("run")
-        agreements = {
-            "seeds": [
-                t.pivot(index="feature", columns="run", values="corr") for _, t in by_setting
-            ],
-            "discretisations": [
-                t.pivot(index="feature", columns=DISCRETISATION, values="corr") for _, t in by_run
-            ],
-            "distances": [t[list(DISTANCES)] for _, t in table.groupby(["run", *DISCRETISATION])],
-            "decision importance": [t[["corr", "decision"]].dropna() for _, t in by_setting],
-        }
-        rows[dataset] = {k: np.mean(list(map(_mean_agreement, v))) for k, v in agreements.items()}
-    return pd.DataFrame(rows).T.rename_axis("dataset")
+        settings = [t for _, t in table.groupby(DISCRETISATION)]
+        runs = {run: [t[t["run"] == run] for t in settings] for run in table["run"].unique()}
+        for name in ("l2", "cos", "corr"):
+            pivots = (t.pivot(index="feature", columns="run", values=name) for t in settings)
+            seeds = pd.concat(map(_agreements, pivots), axis=1).mean(axis=1)
+            for run, tables in runs.items():
+                side_by_side = pd.DataFrame([t[name].to_numpy() for t in tables]).T
+                decision = [t[name].corr(t["decision"], "spearman") for t in tables]
+                rows[dataset, name, run] = {
+                    "seeds": seeds[run],
+                    "discretisations": _agreements(side_by_side).mean(),
+                    "distances": np.mean([_agreements(t[DISTINCT_ORDERS])[name] for t in tables]),
+                    "decision importance": np.mean(decision),
+                }
+    found = pd.DataFrame(rows).T.rename_axis(["dataset", "distance", "run"])
+    return found if by_run else found.groupby("dataset", sort=False).mean()
 
 
-def weight_verdicts(agreement: pd.DataFrame) -> list[dict[str, str]]:
-    """A case is a data set."""
+def weight_verdicts(agreement: pd.DataFrame) -> list[Verdict]:
+    """Three questions of ours on stability, and last the paper's claim about the decision."""
     tests = {
         f"The weights' ranking is stable across {what}": (what, f"other {what}", STABLE_CORRELATION)
         for what in ("seeds", "discretisations", "distances")
@@ -164,62 +223,36 @@ def weight_verdicts(agreement: pd.DataFrame) -> list[dict[str, str]]:
         "decision importance", "resampling the feature inside the network", RELATED_CORRELATION,
     )  # fmt: skip
     return [
-        verdict(claim, control, agreement[column] >= least, f"Spearman {_span(agreement[column])}")
+        verdict(claim, control, "Spearman correlation", agreement[column], least)
         for claim, (column, control, least) in tests.items()
     ]
 
 
-def zero_verdicts(zeros: pd.DataFrame) -> list[dict[str, str]]:
-    """A case is a data set."""
+def zero_verdicts(zeros: pd.DataFrame) -> list[Verdict]:
+    """The paper's observation, then our question. Both are exact, so neither has an interval."""
     cells = zeros.set_index("source")
-    pattern = (cells["next layer"] > 0) & (cells[["two layers on", "earlier layers"]] == 0).all(
-        axis=1
-    )
-    real, control = pattern.drop("random codes"), pattern["random codes"]
+    changes = cells[["next layer", "two layers on", "earlier layers"]]
+    distant = 1 - changes["next layer"] / changes.sum(axis=1)
+    real = distant.drop("random codes")
     return [
         verdict("A shift changes only the next layer's tables (Table 2)", "layers further away",
-                real, f"they change by {cells['two layers on'].max():g}"),
-        verdict("Table 2's zeros tell something about the network", "random codes", real != control,
-                f"random codes {'give' if control else 'do not give'} the same zeros"),
+                "their share of the change", real, NOTICEABLE_SHARE, "no network can fail this",
+                below=True),
+        verdict("Table 2's zeros tell something about the network", "random codes",
+                "gap to their share", (real - distant["random codes"]).abs(), NOTICEABLE_SHARE),
     ]  # fmt: skip
 
 
 def check_statements(table: pd.DataFrame) -> pd.DataFrame:
-    """A row per statement, in our words: whether it holds, and the figure that decides it."""
-    is_cw = table["attack"].isin(CARLINI_WAGNER)
-    moved = (table[SHOWN] > 0).all(axis=1)
-    notable = (table["cos"] > NOTABLE_COSINE).mean()
-    extraction, discretisation = (
-        (row["verdict"] == "reproduced", f"{row['evidence']} of the variance")
-        for row in design_verdicts(table)
-    )
-    checks = {
-        "Some abstractions and distances differ notably under attack": (
-            notable > 0,
-            f"cos is over {NOTABLE_COSINE} in {notable:.0%} of the rows",
-        ),
-        "Each distance shows a shift for FGSM, PGD and DeepFool": (
-            moved[~is_cw].all(),
-            f"all three are above 0 in {moved[~is_cw].mean():.0%} of their rows",
-        ),
-        "Carlini-Wagner sometimes shows no shift": (
-            not moved[is_cw].all(),
-            f"all three are above 0 in {moved[is_cw].mean():.0%} of its rows; "
-            f"the smallest cos is {table.loc[is_cw, 'cos'].min():.2g}",
-        ),
+    """Whether the statements that rest on a sweep alone hold on `table`, by the rules above."""
+    largest = _over_abstractions(_indexed(table)["cos"], "max")
+    notable = verdict("", "", "largest cos", largest, NOTABLE_COSINE, one_is_enough=True)
+    extraction, discretisation = design_verdicts(table)
+    verdicts = {
+        "Some abstractions and distances differ notably under attack": notable,
+        "Each distance shows a shift for FGSM, PGD and DeepFool": change_verdict(table),
+        "Carlini-Wagner sometimes shows no shift": exception_verdicts(table)[0],
         "The extraction technique has no noticeable effect": extraction,
-        "The discretisation matters": discretisation,
-    }
-    cifar = table[(table["dataset"] == "cifar10") & ~table["extended"]]
-    if len(cifar):
-        means = cifar.groupby(["attack", "extraction", "strategy", "n_intervals"])["l2"].mean()
-        winners = means.unstack(["strategy", "n_intervals"]).idxmax(axis=1)
-        wins = sum(winner == ("uniform", 5) for winner in winners)
-        checks["On CIFAR-10, five uniform intervals show the L2 shift best"] = (
-            wins > len(winners) / 2,
-            f"they give the largest L2 for {wins} of {len(winners)} attacks and extractors",
-        )
-    return pd.DataFrame(
-        [(statement, bool(holds), figure) for statement, (holds, figure) in checks.items()],
-        columns=["statement", "holds", "evidence"],
-    ).set_index("statement")
+    } | {found["claim"]: found for found in [discretisation, *coarse_verdicts(table)]}
+    found = pd.DataFrame(verdicts).T.rename_axis("statement")
+    return found.assign(holds=found["verdict"] == "reproduced")[["holds", "evidence"]]

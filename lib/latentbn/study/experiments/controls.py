@@ -2,22 +2,21 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ks_2samp
-from sklearn.metrics import roc_auc_score
+from scipy.stats import ks_2samp, mannwhitneyu
 
 from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.decision import decision_importance
 from latentbn.attacks.settings import ATTACKS
 from latentbn.method.algorithm_1_sensitivity import sensitivity
-from latentbn.method.distances import distances
+from latentbn.method.distances import HEADLINE, distances
 from latentbn.method.intervals import encode
 from latentbn.method.network import LayeredNetwork
 from latentbn.method.pairwise_comparison import pairwise
 from latentbn.progress import progress
-from latentbn.study.data.datasets import LAYERS, load_images
+from latentbn.study.data.datasets import LAYERS, load_images, split_test_set
 from latentbn.study.data.profiles import get_profile
 from latentbn.study.experiments.attack_strength import compare_setups
-from latentbn.study.experiments.sweep import DISCRETISATIONS, N_FEATURES, Sweep, fitting_images
+from latentbn.study.experiments.sweep import DISCRETISATIONS, N_FEATURES, Sweep
 
 NOISE_ADJUSTMENTS = 8
 
@@ -34,35 +33,43 @@ def noise_like(x: np.ndarray, attacked: np.ndarray, rng: np.random.Generator) ->
     return np.clip(x + noise, 0, 1)
 
 
-def _shift_controls(sweep: Sweep) -> list[dict[str, object]]:
-    rng = np.random.default_rng(0)
-    first, second = np.array_split(rng.permutation(len(sweep.clean)), 2)
-    images = {"clean": sweep.clean[first], "second": sweep.clean[second]}
+def halves(n_images: int, run: int, part: str = "report") -> tuple[np.ndarray, ...]:
+    """A run's two halves of a part of the test images, and an order that shuffles the first.
+
+    The design images are the part `"choice"`, on which a best setting is chosen.
+    """
+    design, *others = split_test_set(n_images)
+    rows, rng = design if part == "choice" else np.concatenate(others), np.random.default_rng(run)
+    first, second = rng.permutation(rows)[: len(rows) // 2 * 2].reshape(2, -1)
+    return first, second, rng.permutation(first)
+
+
+def _shift_controls(sweep: Sweep, part: str) -> list[dict[str, object]]:
+    images, rng, rows = {"clean": sweep.clean}, np.random.default_rng(0), []
     for name, x in sweep.attacked().items():
-        images |= {name: x[first], f"{name} noise": noise_like(images["clean"], x[first], rng)}
-    order, rows = rng.permutation(len(first)), []
-    is_other = np.repeat([0, 1], len(first))
+        images |= {name: x, f"{name} noise": noise_like(sweep.clean, x, rng)}
     for settings, found in sweep.probabilities(images, ["pca"]):
-        others = {("none", "second clean sample"): found["second"]}
+        first, second, shuffled = halves(len(sweep.clean), settings["run"], part)
+        others = {("none", "second clean sample"): found["clean"][second]}
         for name in ATTACKS:
-            others[name, "attack"] = found[name]
-            others[name, "noise of the same size"] = found[f"{name} noise"]
-            others[name, "attack, shuffled"] = found[name][order]
+            others[name, "attack"] = found[name][first]
+            others[name, "noise of the same size"] = found[f"{name} noise"][first]
+            others[name, "attack, shuffled"] = found[name][shuffled]
         for (attack, comparison), other in others.items():
             row = settings | {"attack": attack, "comparison": comparison, "n_inputs": len(first)}
-            row |= distances(found["clean"], other)[["l2", "cos", "af"]].to_dict()
+            row |= distances(found["clean"][first], other)[list(HEADLINE)].to_dict()
             # These two ignore order, and compare with clean images that are not the originals.
-            unrelated = found["clean" if attack == "none" else "second"]
+            unrelated = found["clean"][first if attack == "none" else second]
             row["ks_p_value"] = ks_2samp(unrelated, other, method="asymp").pvalue
-            row["auroc"] = roc_auc_score(is_other, -np.concatenate([unrelated, other]))
+            row["auroc"] = mannwhitneyu(unrelated, other, method="asymptotic")[0] / len(first) ** 2
             rows.append(row)
     return rows
 
 
-def shift_controls(profile: str) -> pd.DataFrame:
-    """Distances from half of the test images to their attacks and to three controls, under PCA."""
+def shift_controls(profile: str, part: str = "report") -> pd.DataFrame:
+    """Distances from half of a part's images to their attacks and to three controls, under PCA."""
     sweeps = (Sweep(dataset, profile) for dataset in get_profile(profile).datasets)
-    return pd.DataFrame([row for sweep in sweeps for row in _shift_controls(sweep)])
+    return pd.DataFrame([row for sweep in sweeps for row in _shift_controls(sweep, part)])
 
 
 def weight_controls(profile: str) -> pd.DataFrame:
@@ -70,17 +77,16 @@ def weight_controls(profile: str) -> pd.DataFrame:
     tables = []
     for dataset in get_profile(profile).datasets:
         sweep = Sweep(dataset, profile)
-        bn = Abstraction(sweep.model.load(), LAYERS, n_features=N_FEATURES)
-        bn.fit(fitting_images(dataset, profile, run=0))
         held_out = load_images(dataset, profile).x_test[: sweep.profile.n_ranked]
-        decision = decision_importance(bn, held_out)["decision"].to_numpy()
         for run, draw in enumerate(progress(sweep.draws, f"{dataset} weights")):
+            bn = Abstraction(sweep.model.load(), LAYERS, n_features=N_FEATURES, random_state=run)
+            bn.fit(sweep.fitting_inputs(run))
+            decision = decision_importance(bn, held_out, random_state=run)["decision"].to_numpy()
             for discretisation in DISCRETISATIONS:
                 cuts, network = sweep.network(run, "pca", discretisation)
                 table = sensitivity(network, encode(draw.arrays["pca"], cuts), 1, run)
-                keys = {"dataset": dataset, "run": run, **discretisation}
-                table = table.assign(decision=decision if run == 0 else np.nan)
-                tables.append(pd.DataFrame(keys | {"feature": table.index}).join(table))
+                keys = {"dataset": dataset, "run": run, **discretisation, "feature": table.index}
+                tables.append(pd.DataFrame(keys).join(table).assign(decision=decision))
     return pd.concat(tables, ignore_index=True)
 
 

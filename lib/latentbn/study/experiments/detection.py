@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.attacked import attacked_images
 from latentbn.analysis.comparison import Readings
 from latentbn.analysis.monitor import Monitor
 from latentbn.analysis.nodes import version_1_nodes
@@ -15,19 +16,18 @@ from latentbn.attacks.settings import ATTACKS
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.forms import as_model
 from latentbn.models.layers import select_layers
+from latentbn.models.portable import portable
 from latentbn.models.recording import recorded
 from latentbn.progress import progress
-from latentbn.study.data.datasets import LAYERS, load_images, split_test_set
+from latentbn.study.data.datasets import LAYERS, load_images, model_path, split_test_set
 from latentbn.study.data.profiles import get_profile
 from latentbn.study.experiments import shifts
-from latentbn.study.experiments.attacked import attacked_images
 from latentbn.study.experiments.baselines import Baselines, Seen
 from latentbn.study.experiments.batch_baselines import Statistic, batch_forms
 from latentbn.study.experiments.false_alarms import trial_p_value
 from latentbn.study.experiments.separation import LEVEL, Separation, resampling_weights
 from latentbn.study.experiments.shifts import CONFIDENT
 from latentbn.study.experiments.sweep import fitting_images
-from latentbn.study.running.portable import PortableModel
 
 MAX_ATTACKED, MAX_DESIGN_IMAGES, MAX_SHIFTED = 4_000, 600, 1_000
 BATCH_SIZES, DESIGN_SIZE, N_CLEAN_BATCHES = (5, 20, 50), 20, 1_000
@@ -59,7 +59,7 @@ class Detection:
     set, calibrated on a second part and scored on the rest."""
 
     def __init__(self, dataset: str, profile: str) -> None:
-        self.portable, data = PortableModel.of(dataset, profile), load_images(dataset, profile)
+        self.portable, data = portable(model_path(dataset, profile)), load_images(dataset, profile)
         self.model, self.test = self.portable.load(), data.x_test
         self.n_attacked = min(get_profile(profile).n_attacked, MAX_ATTACKED)
         self.n_batches = N_BATCHES[profile]

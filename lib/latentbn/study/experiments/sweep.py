@@ -1,132 +1,88 @@
-"""The paper's section 5.2: distances between clean and attacked probabilities, over a grid."""
+"""The sweep on a profile's networks: with the corrected attacks, and in the paper's own set-up."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.features import FeatureReader
+from latentbn.analysis.attacked import CHUNK_IMAGES, SLOW_IN_ART, attacked_images
+from latentbn.analysis.sweep import Grid, discretisations, drawn_rows
 from latentbn.attacks.settings import ATTACKS
-from latentbn.inputs.arrays import Inputs
-from latentbn.method import extraction as extract
-from latentbn.method.abstraction import Discretised, fit_features, fit_network
-from latentbn.method.distances import distances
-from latentbn.models.forms import as_model
-from latentbn.models.layers import select_layers
-from latentbn.models.protocol import Probe
-from latentbn.models.tap import activations
-from latentbn.progress import progress
-from latentbn.study.data.datasets import LAYERS, load_images
+from latentbn.models.portable import Portable
+from latentbn.study.data.datasets import LAYERS, load_images, model_path
 from latentbn.study.data.profiles import get_profile
-from latentbn.study.experiments.attacked import attacked_images
-from latentbn.study.running.cache import Arrays, Task, run_cached
-from latentbn.study.running.portable import PortableModel
+from latentbn.study.data.published import rescaled
 
 N_FEATURES = 3
-DISCRETISATIONS: list[dict[str, Any]] = [
-    {"strategy": strategy, "n_intervals": n_intervals, "extended": extended}
-    for n_intervals, strategy, extended in product((5, 10), ("uniform", "quantile"), (False, True))
-]
-
-
-@dataclass(frozen=True)
-class Draw:
-    """One run's extractors of every kind, and the features of its training images."""
-
-    identity: str
-    arrays: Arrays = field(repr=False)
+DISCRETISATIONS = discretisations()
+PAPER_SETUP: dict[str, Any] = {"implementation": "art_compiled", "output": "softmax"}
+# ART's DeepFool differentiates a whole batch until its last image flips.
+_STOCK_SETTINGS = {"deepfool": {"batch_size": 4}}
+SAME_SHARE = 0.99
 
 
 def fitting_images(dataset: str, profile: str, run: int) -> np.ndarray:
     """The training images that a run draws."""
     images = load_images(dataset, profile).x_train
-    drawn = np.random.default_rng(run).choice(len(images), get_profile(profile).n_fit, False)
-    return images[np.sort(drawn)]
+    return images[drawn_rows(len(images), get_profile(profile).n_fit, run)]
 
 
-def _fit_draw(
-    model: PortableModel, x: np.ndarray, layers: Sequence[str], n_features: int, run: int
-) -> Arrays:
-    shared, arrays = activations(model.load(), x, layers), Arrays()
-    for extraction in extract.EXTRACTIONS:
-        copies = ((layer, rows.copy()) for layer, rows in shared.items())
-        rng = np.random.default_rng(run)
-        extractors, arrays[extraction] = fit_features(copies, extraction, n_features, rng)
-        for layer, extractor in zip(shared, extractors, strict=True):
-            arrays |= extract.extractor_arrays(extractor, f"{extraction}.{layer}.")
-    return arrays
-
-
-def _read_features(
-    model: PortableModel, x: np.ndarray, draws: list[Draw], extractions: Sequence[str]
-) -> Arrays:
-    form, inputs = as_model(model.load()), Inputs(x)
-    grid = list(product(draws, extractions, select_layers(form, inputs.shape, LAYERS)))
-    extractors = [extract.extractor_from(d.arrays, f"{e}.{layer.name}.") for d, e, layer in grid]
-    reader = FeatureReader(form, inputs.shape, [Probe(layer) for *_, layer in grid], extractors)
-    return {"features": reader.read(inputs).reshape(len(x), len(draws), len(extractions), -1)}
-
-
-class Sweep:
-    """All abstractions of one network. Each image passes through the network once for them all."""
+class Sweep(Grid):
+    """The paper's grid on one of a profile's networks, and the test images to attack."""
 
     def __init__(self, dataset: str, profile: str) -> None:
-        self.dataset, self.profile = dataset, get_profile(profile)
-        self.model = PortableModel.of(dataset, profile)
-        self.clean = load_images(dataset, profile).x_test[: self.profile.n_attacked]
-        tasks = [
-            Task(
-                "extractors",
-                _fit_draw,
-                (self.model, fitting_images(dataset, profile, run), LAYERS, N_FEATURES, run),
-            )
-            for run in range(self.profile.n_runs)
-        ]
-        results = run_cached(tasks, f"{dataset} extractors")
-        self.draws = [
-            Draw(t.entry().stem, arrays) for t, arrays in zip(tasks, results, strict=True)
-        ]
+        self.profile, data = get_profile(profile), load_images(dataset, profile)
+        sizes: dict[str, Any] = {"runs": self.profile.n_runs, "n_fit": self.profile.n_fit}
+        super().__init__(
+            model_path(dataset, profile), data.x_train, LAYERS, N_FEATURES, dataset=dataset, **sizes
+        )
+        self.clean = data.x_test[: self.profile.n_attacked]
 
     def attacked(self) -> dict[str, np.ndarray]:
-        """The test images under each attack."""
+        """The test images under each corrected attack."""
         return {name: attacked_images(self.model, name, self.clean) for name in ATTACKS}
 
-    def probabilities(
-        self, images: dict[str, np.ndarray], extractions: Sequence[str] = extract.EXTRACTIONS
-    ) -> Iterator[tuple[dict[str, Any], dict[str, np.ndarray]]]:
-        """For each abstraction: its settings, and Pr(x in B) for each named set of images."""
-        tasks = [
-            Task("features", _read_features, (self.model, x, self.draws, extractions))
-            for x in images.values()
-        ]
-        results = run_cached(tasks, f"{self.dataset} features")
-        grid = list(product(range(len(self.draws)), enumerate(extractions), DISCRETISATIONS))
-        for run, (kind, extraction), discretisation in progress(grid, f"{self.dataset} networks"):
-            fitted = self.network(run, extraction, discretisation)
-            settings = {"dataset": self.dataset, "run": run, "extraction": extraction}
-            yield (
-                settings | discretisation,
-                {
-                    name: fitted.probability(result["features"][:, run, kind])
-                    for name, result in zip(images, results, strict=True)
-                },
-            )
 
-    def network(self, run: int, extraction: str, discretisation: dict[str, Any]) -> Discretised:
-        """The cuts and the fitted network of one abstraction."""
-        return fit_network(self.draws[run].arrays[extraction], len(LAYERS), **discretisation)
+def stock_images(model: Portable, name: str, x: np.ndarray, **settings: Any) -> np.ndarray:
+    """`x` under stock ART's attack on the softmax output."""
+    return attacked_images(model, name, x, **_STOCK_SETTINGS.get(name, {}) | settings | PAPER_SETUP)
+
+
+def share_alike(model: Portable, name: str, x: np.ndarray, **settings: Any) -> float:
+    """The share of the first chunk of images on which both set-ups agree in every pixel."""
+    first = x[:CHUNK_IMAGES]
+    gap = stock_images(model, name, first, **settings)
+    gap = gap - attacked_images(model, name, first, **settings)
+    return float(np.mean(np.abs(gap).reshape(len(first), -1).max(axis=1) < 1e-6))
+
+
+def stock_sweep(
+    grid: Grid, x: np.ndarray, attacks: dict[str, dict[str, Any]], n_slow: int
+) -> pd.DataFrame:
+    """The sweep in the paper's set-up. Slow attacks get `n_slow` images, with L1 and L2 rescaled.
+
+    Keras takes the cross-entropy of a softmax from its logits, so `pgdlinf` follows the same
+    gradient in both set-ups. Its corrected images are reused where a sample bears that out.
+    """
+    images, reused = {}, set()
+    for name, settings in attacks.items():
+        if name == "pgdlinf" and share_alike(grid.model, name, x, **settings) >= SAME_SHARE:
+            reused.add(name)
+        make = attacked_images if name in reused else stock_images
+        images[name] = make(grid.model, name, x[:n_slow] if name in SLOW_IN_ART else x, **settings)
+    table = grid.distances(x, images)
+    marks = {"rescaled": table["n_inputs"] < len(x), "reused": table["attack"].isin(reused)}
+    return rescaled(table, len(x) / table["n_inputs"]).assign(**marks)
 
 
 def adversarial_shift(profile: str) -> pd.DataFrame:
-    """The tidy table behind Figures 6 to 12: a row per abstraction and attack."""
-    rows = []
-    for dataset in get_profile(profile).datasets:
-        sweep = Sweep(dataset, profile)
-        for settings, found in sweep.probabilities({"clean": sweep.clean, **sweep.attacked()}):
-            for attack in ATTACKS:
-                measured = distances(found["clean"], found[attack]).to_dict()
-                rows.append(settings | {"attack": attack, "n_inputs": len(sweep.clean)} | measured)
-    return pd.DataFrame(rows)
+    """The tidy table behind Figures 6 to 12: a row per abstraction and corrected attack."""
+    sweeps = (Sweep(dataset, profile) for dataset in get_profile(profile).datasets)
+    return pd.concat([s.distances(s.clean, s.attacked()) for s in sweeps], ignore_index=True)
+
+
+def stock_shift(profile: str) -> pd.DataFrame:
+    """The same table in the paper's own set-up."""
+    sweeps = (Sweep(dataset, profile) for dataset in get_profile(profile).datasets)
+    tables = [stock_sweep(s, s.clean, {a: {} for a in ATTACKS}, s.profile.n_stock) for s in sweeps]
+    return pd.concat(tables, ignore_index=True)

@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Callable
+import re
+import textwrap
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +16,53 @@ from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
 from latentbn.atomic import atomic_path, clear_leftovers
+from latentbn.errors import InputError
 from latentbn.inputs.csv_output import csv_text
 from latentbn.plots.style import use_style
 from latentbn.process import claim_process
 from latentbn.study.data import paths
+from latentbn.study.data.paths import RESULTS_FILE
 from latentbn.study.data.profiles import get_profile
+from latentbn.study.running.settings import DEFAULTS, changed_settings
 
-RESULTS_FILE = "results.json"
+CAPTION_CHARACTERS_PER_INCH = 16
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+
+
+def as_text(text: object) -> str:
+    """Markdown that shows `text` as it stands, even if it is a user's."""
+    spelt = re.sub(r"[\\`*\[\]<>&|~]|(?<!\w)_|_(?!\w)", lambda m: f"&#{ord(m[0])};", str(text))
+    return spelt.replace("$", "<span>$</span>")  # MathJax looks for a pair within one element.
 
 
 class Run:
     """One execution of a notebook. Its files go to `output_dir/<profile>/<notebook>/`.
 
     With `from_results`, long experiments are read from the committed tables of a `paper` run.
+    A notebook with settings passes its `globals()`. Those that differ from the committed ones are
+    then `changed`, and show in every caption.
     """
 
     def __init__(
-        self, notebook: str, profile: str, output_dir: str | Path, from_results: bool = False
+        self,
+        notebook: str,
+        profile: str,
+        output_dir: str | Path,
+        from_results: bool = False,
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
+        self.settings = {name: settings[name] for name in DEFAULTS[notebook]} if settings else {}
+        self.changed = changed_settings(notebook, self.settings)
+        if from_results and self.changed:
+            raise InputError(
+                f"The stored results cannot show another {min(self.changed)}. Leave out the "
+                "setting, or --from-results."
+            )
         self.folder = Path(output_dir) / get_profile(profile).name / notebook
         self.profile = get_profile("paper" if from_results else profile)
         self.from_results = from_results
         self.results: dict[str, Any] = {"profile": self.profile.name, "from_results": from_results}
+        self.results |= {"changed": self.changed} if self.changed else {}
         claim_process()
         use_style()
         clear_leftovers(self.folder)
@@ -45,19 +72,37 @@ class Run:
             self.say(
                 "**Nothing is recomputed here: these are the stored results of a `paper` run.**"
             )
+        if self.changed:
+            self.say(
+                "**Settings were changed, so nothing here is compared with published values.**"
+            )
 
     def _caption(self, basis: str) -> str:
-        return f"Profile {self.profile.name}{', stored results' * self.from_results}: {basis}."
+        changes = "".join(f", {name} = {value}" for name, value in self.changed.items())
+        stored = ", stored results" * self.from_results
+        return f"Profile {self.profile.name}{stored}{changes}: {basis}."
 
-    def experiment(self, name: str, compute: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        """The tidy table of a long experiment: computed and saved, or read from `data/results/`."""
-        if self.from_results:
-            return pd.read_csv(paths.bundled("data", "results", f"{name}.csv"))
+    def store(self, name: str, table: pd.DataFrame, digits: int = 8) -> Path:
+        """Save a table where `--refresh` finds it for `data/results/`."""
         target = self.folder / paths.STORED_TABLES / f"{name}.csv"
-        table = compute()
         with atomic_path(target) as path:
-            table.to_csv(path, index=False, float_format="%.6g")
-        return pd.read_csv(target)  # Both routes then draw from the same digits.
+            table.to_csv(path, index=False, float_format=f"%.{digits}g")
+        return target
+
+    def experiment(
+        self, name: str, compute: Callable[[], pd.DataFrame], digits: int = 6
+    ) -> pd.DataFrame:
+        """The tidy table of a long experiment: computed and saved, or read from `data/results/`.
+
+        Unless it is a benchmark, the mean of each column is recorded.
+        """
+        stored = paths.bundled("data", "results", f"{name}.csv")
+        # Both routes draw from the same digits.
+        path = stored if self.from_results else self.store(name, compute(), digits)
+        table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"dataset": str})
+        if not name.startswith("benchmark"):
+            self.record(**{name: {"rows": len(table), **table.mean(numeric_only=True)}})
+        return table
 
     def say(self, markdown: str) -> None:
         """Show prose that holds computed values."""
@@ -70,16 +115,21 @@ class Run:
         figure.set_layout_engine("none")
         for legend in figure.legends:
             legend.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)
-        figure.text(0, -0.01, self._caption(basis), size=8, color="0.35", va="top")
+        width = round(CAPTION_CHARACTERS_PER_INCH * figure.get_figwidth())
+        caption = textwrap.fill(self._caption(basis), width)
+        figure.text(0, -0.01, caption, size=8, color="0.35", va="top", parse_math=False)
         for suffix in ("png", "pdf"):
             with atomic_path(self.folder / f"{name}.{suffix}") as path:
                 figure.savefig(path, dpi=130, bbox_inches="tight")
         plt.close(figure)
-        # A palette keeps the committed notebooks small.
-        small = io.BytesIO()
+        shown = io.BytesIO()
         with Pillow.open(self.folder / f"{name}.png") as full:
-            full.convert("RGB").quantize(256, Pillow.Quantize.FASTOCTREE).save(small, "png")
-            display(Image(small.getvalue(), width=min(round(full.width * 0.75), 1000)))
+            picture, shown_width = full.convert("RGB"), min(round(full.width * 0.75), 1000)
+        # A palette keeps the committed notebooks small, but would posterise a picture of an input.
+        if not any(ax.images for ax in figure.axes):
+            picture = picture.quantize(256, Pillow.Quantize.FASTOCTREE)
+        picture.save(shown, "png")
+        display(Image(shown.getvalue(), width=shown_width), metadata={"figure": name})
 
     def table(
         self, table: pd.DataFrame, name: str, basis: str, number_format: str = "{:.3g}"
@@ -88,23 +138,26 @@ class Run:
         caption = self._caption(basis)
         with atomic_path(self.folder / f"{name}.csv") as path:
             labelled = table.assign(profile=self.profile.name, basis=basis)
+            if self.changed:
+                labelled["changed"] = json.dumps(self.changed)
             if isinstance(labelled.columns, pd.MultiIndex):
                 labelled.columns = [" ".join(parts).strip() for parts in labelled.columns]
             path.write_text(csv_text(labelled, index=True), encoding="utf-8")
         with atomic_path(self.folder / f"{name}.tex") as path:
-            escaped = caption.replace("%", r"\%").replace("_", r"\_").replace("&", r"\&")
+            escaped = re.sub(r"[%_&$#{}\\~^]", lambda m: _LATEX.get(m[0], "\\" + m[0]), caption)
             table.to_latex(path, float_format=number_format.format, escape=True, caption=escaped)
         with pd.option_context(
             "display.float_format", number_format.format,
             "display.max_colwidth", None,
             "display.max_columns", None,
             "display.max_rows", 100,
+            "display.html.use_mathjax", False,
         ):  # fmt: skip
             display(table)
-        self.say(f"*{caption}*")
+        self.say(f"*{as_text(caption)}*")
 
     def record(self, **values: Any) -> None:
-        """Add values to the notebook's `results.json`, which programs and the tests read."""
+        """Add values to the notebook's `results.json`, which `--verify` compares."""
         self.results.update(values)
         with atomic_path(self.folder / RESULTS_FILE) as path:
             path.write_text(json.dumps(self.results, indent=1, default=_plain), encoding="utf-8")

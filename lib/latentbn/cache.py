@@ -2,35 +2,53 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
-from joblib import Parallel, delayed
+from platformdirs import user_cache_path
 
 from latentbn.atomic import atomic_path
 from latentbn.errors import InputError
 from latentbn.inputs.numpy_files import open_arrays
 from latentbn.progress import progress
-from latentbn.study.data import paths
 
 Arrays = dict[str, np.ndarray]
 # Raise a stage's number whenever its results change.
 STAGE_VERSIONS = {"attack": 1, "extractors": 2, "features": 1}
 
 
+def user_folder(variable: str, default_name: str) -> Path:
+    """The folder that an environment variable names, or else one in the user's cache folder."""
+    if chosen := os.environ.get(variable):
+        return Path(chosen).expanduser().resolve()
+    return user_cache_path("latentbn") / default_name
+
+
+def cache_dir() -> Path:
+    """The folder of intermediate results."""
+    return user_folder("LATENTBN_CACHE", "cache")
+
+
 def _identify(value: Any) -> str:
     if isinstance(value, np.ndarray):
         content = hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
         return f"{value.dtype}{value.shape}{content}"
-    return str(value.identity)
+    return str(getattr(value, "identity", None) or joblib.hash(value))
+
+
+def key_of(value: Any) -> str:
+    """A digest of arrays, JSON values, objects with an `identity`, and whatever else pickles."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_identify).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Task:
-    """A cached call. Its arguments are arrays, JSON values or objects with an `identity`."""
+    """A cached call."""
 
     stage: str
     function: Callable[..., Arrays]
@@ -38,9 +56,8 @@ class Task:
 
     def entry(self) -> Path:
         """The file that holds, or will hold, the result."""
-        key = [STAGE_VERSIONS[self.stage], self.arguments]
-        name = hashlib.sha256(json.dumps(key, sort_keys=True, default=_identify).encode())
-        return paths.cache_dir() / self.stage / f"{name.hexdigest()[:40]}.npz"
+        key = key_of([STAGE_VERSIONS[self.stage], self.arguments])
+        return cache_dir() / self.stage / f"{key[:40]}.npz"
 
 
 def _stored(entry: Path) -> Arrays | None:
@@ -64,8 +81,8 @@ def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
     results = {i: arrays for i, entry in enumerate(entries) if (arrays := _stored(entry))}
     missing = [i for i in range(len(tasks)) if i not in results]
     if missing:
-        parallel = Parallel(return_as="generator_unordered", batch_size=1)
-        arriving: Iterator[Any] = parallel(delayed(_numbered)(i, tasks[i]) for i in missing)
+        parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1)
+        arriving: Iterator[Any] = parallel(joblib.delayed(_numbered)(i, tasks[i]) for i in missing)
         for number, arrays in progress(arriving, label, len(missing)):
             with atomic_path(entries[number]) as partial:
                 np.savez(partial, allow_pickle=False, **arrays)

@@ -1,0 +1,156 @@
+"""The networks and inputs that a notebook's settings name: a profile's, or a user's own."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.attacked import attack_plan
+from latentbn.analysis.sweep import choices
+from latentbn.errors import InputError, require_count
+from latentbn.inputs.files import load_inputs
+from latentbn.models.forms import as_model
+from latentbn.models.layers import raw_pixel_message, select_layers
+from latentbn.models.portable import Portable, portable
+from latentbn.plots.style import DATASET_TITLES
+from latentbn.study.data.datasets import CLASS_NAMES, LAYERS, load_images, model_path
+from latentbn.study.running.notebook import Run
+
+MOST_OWN_INPUTS = 60_000  # of one file, which are read into memory
+_OF_ABSTRACTION = ("extraction", "n_features", "n_intervals", "strategy", "extended", "pooling")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A network with its inputs, and a notebook's settings filled in for them."""
+
+    name: str
+    file: Portable
+    x_train: np.ndarray
+    x_test: np.ndarray
+    class_names: list[str] | None
+    settings: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        """The data's name in a caption."""
+        return DATASET_TITLES.get(self.name, self.name)
+
+    @property
+    def model(self) -> Any:
+        """The Keras model."""
+        return self.file.load()
+
+    @property
+    def x_fit(self) -> np.ndarray:
+        """The first `n_fit` training inputs."""
+        return self.x_train[: self.settings["n_fit"]]
+
+    @property
+    def clean(self) -> np.ndarray:
+        """The first `n_attacked` test inputs."""
+        return self.x_test[: self.settings["n_attacked"]]
+
+    def abstraction(self, x: np.ndarray, **changes: Any) -> Abstraction:
+        """The abstraction that the settings describe, with `changes`, fitted on `x`."""
+        arguments = {name: self.settings[name] for name in _OF_ABSTRACTION} | changes
+        layers, seed = self.settings["layers"], self.settings["seed"]
+        return Abstraction(self.model, layers, random_state=seed, **arguments).fit(x)
+
+
+def _own_inputs(model: Any, settings: dict[str, Any]) -> list[np.ndarray]:
+    """Training and test inputs in random order. With no `test_file`, a third is held out."""
+    form, parts = as_model(model), list[np.ndarray]()
+    columns, rng = None, np.random.default_rng(0)
+    for path in filter(None, [settings["data_file"], settings["test_file"]]):
+        x = load_inputs(path, form.input_shape(), scale=settings["scale"], columns=columns)
+        x, columns = form.inputs(x), x.columns
+        if message := raw_pixel_message(form, x):
+            raise InputError(
+                f"{message.split(' Give ')[0]} Set the parameter scale, such as 1/255."
+            )
+        parts.append(x.take(rng.permutation(len(x))[:MOST_OWN_INPUTS]))
+    if len(parts[0]) < 10:
+        raise InputError(f"data_file has {len(parts[0])} inputs. Give hundreds, or at least 10.")
+    return parts if len(parts) == 2 else np.split(parts[0], [2 * len(parts[0]) // 3])
+
+
+def _sizes(run: Run, n_train: int, n_test: int) -> dict[str, int]:
+    """Each size as given, or else the profile's, as far as the inputs go."""
+    given, sizes = run.settings, dict[str, int]()
+
+    def size(name: str, default: int, least: int, most: int | None) -> None:
+        sizes[name] = min(default, most or default) if given.get(name) is None else given[name]
+        require_count(name, sizes[name], least, most)
+
+    size("n_runs", run.profile.n_runs, 1, None)
+    # Runs must draw different inputs.
+    drawn = 2 * n_train // 3 if "n_runs" in given and sizes["n_runs"] > 1 else n_train
+    size("n_fit", min(run.profile.n_fit, drawn), 2, n_train)
+    size("n_attacked", run.profile.n_attacked, 2, n_test)
+    own = given["model_file"] or given["data_file"]
+    size("n_stock", 0 if own else run.profile.n_stock, 0, sizes["n_attacked"])
+    return sizes
+
+
+def _subject(run: Run, dataset: str) -> Subject:
+    given, profile = run.settings, run.profile.name
+    file = portable(given["model_file"] or model_path(dataset, profile))
+    if given["data_file"]:
+        name, class_names = Path(given["data_file"]).stem, None
+        x_train, x_test = _own_inputs(file.load(), given)
+    else:
+        data, name = load_images(dataset, profile), dataset
+        x_train, x_test = data.x_train, data.x_test
+        class_names = None if given["model_file"] else CLASS_NAMES[dataset]
+    settings = given | _sizes(run, len(x_train), len(x_test))
+    if given.get("seed", 0) is None:  # One random seed, so that two computations can be compared.
+        settings["seed"] = int(np.random.default_rng().integers(2**31))
+    if "layers" in given:
+        names = given["layers"]
+        names = LAYERS if names is None and not given["model_file"] else names
+        if not isinstance(names, str | list | tuple | None):
+            raise InputError(f"layers must be a list of layer names, not {names!r}.")
+        form = as_model(file.load())
+        chosen = select_layers(form, form.inputs(x_train).shape, names)
+        settings["layers"] = [layer.name for layer in chosen]
+    if "attacks" in given:
+        bounds, span = given["clip_values"], [float(x_test.min()), float(x_test.max())]
+        if bounds is None and not 0 <= span[0] <= span[1] <= 1:
+            bounds = span
+        shared = {} if bounds is None else {"clip_values": bounds}
+        settings["attacks"] = {k: shared | v for k, v in attack_plan(given["attacks"]).items()}
+        if not settings["attacks"]:
+            raise InputError("attacks is empty. Name at least one, such as fgsm.")
+    return Subject(name, file, x_train, x_test, class_names, settings)
+
+
+def subjects(run: Run) -> list[Subject]:
+    """One per data set: those named, or else all of the profile's. A user's files make one."""
+    given = run.settings
+    for name in ("model_file", "data_file", "test_file"):
+        if not isinstance(given[name], str | PathLike | None):
+            raise InputError(f"{name} must be the path of a file, not {given[name]!r}.")
+    if not given["data_file"] and (given["test_file"] or given["scale"] is not None):
+        raise InputError("test_file and scale go with data_file. Give that too.")
+    if given.get("seed") is not None:
+        require_count("seed", given["seed"], 0)
+    names = choices("dataset", given["dataset"] or run.profile.datasets)
+    own = given["model_file"] or given["data_file"]
+    return [_subject(run, name) for name in (names[:1] if own else names)]
+
+
+def subject_of(run: Run, least_layers: int = 1) -> Subject:
+    """The one subject of notebooks 02 to 04."""
+    subject, *others = subjects(run)
+    if others:
+        raise InputError("This notebook studies one data set at a time. Name one as dataset.")
+    if len(layers := subject.settings["layers"]) < least_layers:
+        raise InputError(
+            f"This notebook shows how a layer depends on the one before, but has only {layers}. "
+            f"Name at least {least_layers} as layers."
+        )
+    return subject
