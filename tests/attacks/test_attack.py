@@ -115,3 +115,11 @@ def test_authors_model_is_always_fooled(full_data, name):
     if name == "deepfool":
         stock = lb.attack(name, model, x, implementation="art_compiled", max_iter=30)
         assert report["mean_l2"] <= 1.05 * lb.attack_report(model, x, stock)["mean_l2"]
+
+
+def test_deepfool_crosses_the_nearest_boundary_and_not_the_runner_ups(keras):
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(3)])
+    # Class 1 trails by 0.1 at a distance of 1; class 2 trails by 0.8 at a distance of 0.2.
+    model.set_weights([np.array([[0, 0.1, 0], [0, 0, 4]]), np.array([0, -0.1, -0.8])])
+    moved = lb.attack("deepfool", model, np.zeros((1, 2)), clip_values=(-2, 2))
+    np.testing.assert_allclose(moved, [[0, 0.2]], atol=0.01)

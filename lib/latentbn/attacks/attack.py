@@ -15,6 +15,7 @@ from latentbn.attacks.batched import (
     BatchedDeepFool,
 )
 from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFlowV2Classifier
+from latentbn.attacks.pgd import CycleSkippingPGD
 from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.labels import as_labels
@@ -36,7 +37,12 @@ _STOCK = {
     "cwl2": evasion.CarliniL2Method,
     "deepfool": evasion.DeepFool,
 }
-_BATCHED = {"cwlinf": BatchedCarliniLInf, "cwl2": BatchedCarliniL2, "deepfool": BatchedDeepFool}
+_FAST = {
+    "pgdlinf": CycleSkippingPGD,
+    "cwlinf": BatchedCarliniLInf,
+    "cwl2": BatchedCarliniL2,
+    "deepfool": BatchedDeepFool,
+}
 
 
 class Attacker:
@@ -82,7 +88,7 @@ class Attacker:
         # ART's CarliniLInfMethod has no bound, so results beyond it count as failures.
         self.late_bound = settings.pop("eps") if name == "cwlinf" and not fast else None
         self.batch_size = settings["batch_size"]
-        method = (_STOCK | _BATCHED if fast else _STOCK)[name]
+        method = (_STOCK | _FAST if fast else _STOCK)[name]
         self.method = _configured(name, method, self.classifier, settings)
 
     def __call__(self, x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:

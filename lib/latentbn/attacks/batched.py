@@ -63,21 +63,25 @@ class BatchedAttack(EvasionAttack):
 class _Adam:
     """Adam's direction, with short memories because the attacks take few steps."""
 
-    FIRST_DECAY, SECOND_DECAY = 0.7, 0.9
+    SECOND_DECAY = 0.9
 
-    def __init__(self, like: np.ndarray) -> None:
+    def __init__(self, like: np.ndarray, first_decay: float = 0.7) -> None:
+        self.first_decay = first_decay
         self.first, self.second, self.steps = np.zeros_like(like), np.zeros_like(like), 0
 
     def direction(self, gradient: np.ndarray, rows: Any = slice(None)) -> np.ndarray:
         self.steps += 1
-        self.first[rows] += (1 - self.FIRST_DECAY) * (gradient - self.first[rows])
+        self.first[rows] += (1 - self.first_decay) * (gradient - self.first[rows])
         self.second[rows] += (1 - self.SECOND_DECAY) * (gradient**2 - self.second[rows])
-        first = self.first[rows] / (1 - self.FIRST_DECAY**self.steps)
+        first = self.first[rows] / (1 - self.first_decay**self.steps)
         return first / (np.sqrt(self.second[rows] / (1 - self.SECOND_DECAY**self.steps)) + TINY)
 
 
 class BatchedDeepFool(BatchedAttack):
-    """Step to the nearest linearised boundary, and drop each input once it has crossed."""
+    """Step to the nearest linearised boundary, and drop each input once it has crossed.
+
+    Every rival's slope is measured at the start. After that only the nearest is differentiated.
+    """
 
     OVERSHOOT, FAR_SHARE = 1.02, 0.5
     NEAR = 1.0  # in logits
@@ -88,24 +92,30 @@ class BatchedDeepFool(BatchedAttack):
     ) -> None:
         super().__init__(classifier, max_iter, batch_size)
 
+    def _usable(self, gradients: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradients without the pixels that are at their limit, and their lengths."""
+        gradients = gradients * np.where(gradients > 0, x > self.low, x < self.high)
+        return gradients, np.linalg.norm(gradients, axis=-1) + TINY
+
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         moved, active = x.copy(), np.arange(len(x))
+        _, slopes = self._usable(self.estimator.rival_gradients(x, y)[1], x[:, None])
+        rivals = np.argsort(self.estimator.leads(x, y), axis=1, kind="stable")[:, : len(slopes.T)]
         for _ in range(self.max_iter):
-            active = active[self.estimator.margins(moved[active], y[active]) > -self.CLEARANCE]
+            leads = self.estimator.leads(moved[active], y[active])
+            unfinished = leads.min(axis=1) > -self.CLEARANCE
+            active = active[unfinished]
             if not active.size:
                 break
-            current = moved[active]
-            leads, gradients = self.estimator.rival_gradients(current, y[active])
-            # A pixel at its limit cannot follow the gradient; counting it would shorten each step.
-            pixels = current[:, None]
-            gradients *= np.where(gradients > 0, pixels > self.low, pixels < self.high)
-            norms = np.sqrt(np.einsum("nrp,nrp->nr", gradients, gradients)) + TINY
-            distances = (leads + 2 * self.CLEARANCE) / norms
-            nearest = np.arange(len(active)), distances.argmin(axis=1)
-            direction = gradients[nearest] / norms[nearest][:, None]
+            leads = np.take_along_axis(leads[unfinished], rivals[active], axis=1)
+            nearest = ((leads + 2 * self.CLEARANCE) / slopes[active]).argmin(axis=1)
+            lead, current = leads[np.arange(len(active)), nearest], moved[active]
+            gradient = self.estimator.lead_gradient(current, y[active], rivals[active, nearest])
+            gradient, slope = self._usable(gradient, current)
+            slopes[active, nearest] = slope
             # Far from the boundary the linearisation is poor, and a whole step wastes distance.
-            share = np.where(leads[nearest] > self.NEAR, self.FAR_SHARE, self.OVERSHOOT)
-            step = (share * distances[nearest])[:, None] * direction
+            share = np.where(lead > self.NEAR, self.FAR_SHARE, self.OVERSHOOT)
+            step = (share * (lead + 2 * self.CLEARANCE) / slope / slope)[:, None] * gradient
             moved[active] = np.clip(current - step, self.low, self.high)
         return moved
 
@@ -118,14 +128,14 @@ class BatchedCarliniL2(BatchedAttack):
     """
 
     CONSTANT_FACTOR = 1.2
-    MAX_RATE, FINAL_RATE_SHARE, MAX_INSET = 0.5, 0.2, 0.02
+    MAX_RATE, FINAL_RATE_SHARE, MAX_INSET, FIRST_DECAY = 0.5, 0.1, 0.05, 0.5
     attack_params = [*BatchedAttack.attack_params, "confidence"]  # noqa: RUF012
 
     def __init__(
         self,
         classifier: CompiledClassifier,
         confidence: float = 0.1,
-        max_iter: int = 40,
+        max_iter: int = 26,
         batch_size: int = 64,
     ) -> None:
         super().__init__(classifier, max_iter, batch_size)
@@ -155,7 +165,7 @@ class BatchedCarliniL2(BatchedAttack):
         stretch = np.mean(1 - np.tanh(w) ** 2, axis=1, keepdims=True) / 2
         rate = np.minimum(2 * per_pixel / stretch, self.MAX_RATE)
 
-        adam = _Adam(x)
+        adam = _Adam(x, self.FIRST_DECAY)
         for share in np.geomspace(1, self.FINAL_RATE_SHARE, self.max_iter, dtype=np.float32):
             squashed = np.tanh(w)
             change = (squashed + 1) / 2 - clean

@@ -35,7 +35,7 @@ class MarginLoss(keras.losses.Loss):
 
 
 class CompiledClassifier(TensorFlowV2Classifier):
-    """ART's classifier, computing the same values in graph mode, and two more for our attacks."""
+    """ART's classifier, computing the same values in graph mode, and more for our attacks."""
 
     def _compile(self, function: Callable[..., Any], labelled: bool) -> Callable[..., Any]:
         shapes = self.input_shape, *[(self.nb_classes,)] * labelled
@@ -64,6 +64,15 @@ class CompiledClassifier(TensorFlowV2Classifier):
             return tf.gradients(self.loss_object(y, self.model(x)), x)[0]
 
         return self._compile(gradient, labelled=True)
+
+    @cached_property
+    def weighted_loss_gradient(self) -> Callable[..., Any]:
+        """From inputs, one-hot labels and a weight for each, to the weighted losses' gradient."""
+
+        def gradient(x: Any, y: Any, weights: Any) -> Any:
+            return tf.gradients(self.loss_object.call(y, self.model(x)), x, weights)[0]
+
+        return compiled(gradient, self.input_shape, (self.nb_classes,), ())
 
     @cached_property
     def _score_gradient(self) -> Callable[..., Any]:
@@ -116,6 +125,17 @@ class CompiledClassifier(TensorFlowV2Classifier):
         leads, gradients = self._rival_gradients(x.reshape(-1, *self.input_shape), y)
         return leads.numpy(), gradients.numpy().reshape(*leads.shape, -1)
 
+    def lead_gradient(self, x: np.ndarray, y: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+        """The gradient of each flattened input's lead over one rival class."""
+        weights = y - (np.arange(self.nb_classes) == rivals[:, None])
+        gradient = self._score_gradient(x.reshape(-1, *self.input_shape), weights)
+        return gradient.numpy().reshape(x.shape)
+
+    def leads(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """How far each flattened input's class leads every other; infinity for itself."""
+        scores = self._scores(x.reshape(-1, *self.input_shape)).numpy()
+        return np.where(y > 0, np.inf, np.sum(y * scores, axis=1, keepdims=True) - scores)
+
     def margins(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The margins of flattened inputs."""
-        return margin(y, self._scores(x.reshape(-1, *self.input_shape))).numpy()
+        return self.leads(x, y).min(axis=1)
