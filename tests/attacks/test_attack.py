@@ -123,3 +123,30 @@ def test_deepfool_crosses_the_nearest_boundary_and_not_the_runner_ups(keras):
     model.set_weights([np.array([[0, 0.1, 0], [0, 0, 4]]), np.array([0, -0.1, -0.8])])
     moved = lb.attack("deepfool", model, np.zeros((1, 2)), clip_values=(-2, 2))
     np.testing.assert_allclose(moved, [[0, 0.2]], atol=0.01)
+
+
+@pytest.mark.parametrize("implementation", ["art", "art_compiled"])
+def test_the_papers_set_up_is_stock_art_on_the_saturated_softmax(keras, x, implementation):
+    from art.attacks.evasion import FastGradientMethod
+    from art.estimators.classification import TensorFlowV2Classifier
+
+    keras.utils.set_random_seed(0)
+    large = keras.initializers.RandomNormal(stddev=8)
+    head = keras.layers.Dense(4, "softmax", kernel_initializer=large)
+    model = keras.Sequential([keras.Input((8, 8, 1)), keras.layers.Flatten(), head])
+    assert (model(x).numpy().max(axis=1) == 1).any()
+    loss = keras.losses.CategoricalCrossentropy()
+    stock = FastGradientMethod(
+        TensorFlowV2Classifier(model, 4, (8, 8, 1), loss, clip_values=(0, 1)), eps=0.1
+    )
+    ours = lb.attack("fgsm", model, x, implementation=implementation, output="softmax")
+    np.testing.assert_allclose(ours, stock.generate(x), atol=1e-6)
+
+
+def test_remembered_answers_are_those_of_the_input_and_label_asked_for(heads, x):
+    classifier = Attacker("fgsm", heads[0], (8, 8, 1)).classifier
+    together = classifier.class_gradient(x)
+    for row, label in [(0, 1), (1, 1), (0, 2), (0, 1)]:
+        alone = classifier.class_gradient(x[[row]], label)
+        np.testing.assert_allclose(alone[0, 0], together[row, label], atol=1e-6)
+        alone += 1  # ART edits what it is given.

@@ -31,6 +31,10 @@ ROOT = Path(__file__).parents[2]
         (["-p", "profile", "full"], "Choose quick or paper"),
         (["01", "--from-results"], "no stored results"),
         (["01", "--refresh"], "--profile paper"),
+        (["04", "--profile", "paper", "--refresh", "-p", "seed", "1"], "no -p"),
+        (["04", "--record", "-p", "seed", "1"], "Add --expected"),
+        (["04", "--expected", "mine"], "--verify or --record"),
+        (["04", "--verify", "--expected", "nowhere"], "no expected values for 04"),
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(arguments, message, tmp_path, capsys):
@@ -74,14 +78,16 @@ def test_wheel_redraws_figures_6_to_12_elsewhere_with_a_broken_kernel(tmp_path):
         "LATENTBN_CACHE": "no",
     }
     environment = os.environ | {name: str(tmp_path / folder) for name, folder in places.items()}
-    python("latentbn", "reproduce", "6", "--from-results", cwd=tmp_path, env=environment)
+    python(
+        "latentbn", "reproduce", "6", "--from-results", "--verify", cwd=tmp_path, env=environment
+    )
 
     out = tmp_path / "output" / "quick" / "06_adversarial_shift"
     source = nbformat.read(out / "06_adversarial_shift.ipynb", 4).metadata.papermill.input_path
     assert Path(source).is_relative_to(tmp_path / "site")
     assert json.loads((out / "results.json").read_text(encoding="utf-8"))["rows"] == 1_440
     expected = {f"figure_{n:02}.{suffix}" for n in range(6, 13) for suffix in ("png", "pdf")}
-    assert expected | {"statements.csv", "statements.tex"} <= {path.name for path in out.iterdir()}
+    assert expected | {"ranges.csv", "ranges.tex"} <= {path.name for path in out.iterdir()}
     assert not (tmp_path / "no").exists()
 
 
@@ -223,3 +229,14 @@ def test_opening_a_notebook_writes_no_stub_over_earlier_results(tiny):
     with matplotlib.rc_context():
         Run("01_tiny", "quick", "run{a}")
     assert contents(tiny) == OLD
+
+
+def test_an_edited_parameters_cell_is_not_written_back(tiny, capsys):
+    notebook = nbformat.read(source := runner.find_notebooks()[0], 4)
+    results = '{"profile": "paper", "changed": {"seed": 1}}'
+    notebook.cells[2].source = f"(folder / 'results.json').write_bytes(b'{results}')"
+    nbformat.write(notebook, source)
+    before = source.read_bytes()
+    assert main(["reproduce", "1", "--profile", "paper", "--refresh"]) == 2
+    assert "another seed" in capsys.readouterr().err
+    assert source.read_bytes() == before

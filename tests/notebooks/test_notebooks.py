@@ -4,10 +4,14 @@ import re
 
 import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 
 from latentbn.analysis.importance import RECOMMENDED
+from latentbn.study.data import paths
+from latentbn.study.running import expected
 from latentbn.study.running.runner import find_notebooks
+from latentbn.study.running.settings import DEFAULTS
 
 pytestmark = pytest.mark.xdist_group("notebooks")
 NOTEBOOKS = {path.stem: path for path in find_notebooks()}
@@ -18,8 +22,10 @@ def outputs_of(path):
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)
-def test_runs_quietly_and_records_results(name, notebook_folder, results_of):
+def test_runs_quietly_and_gives_the_expected_values(name, notebook_folder, results_of):
     assert set(results_of(name)) > {"profile", "from_results"}
+    found = expected.read_results(notebook_folder(name) / "output/quick" / name / "results.json")
+    assert expected.drift(found, name, expected.committed()) == []
     assert not [
         out
         for out in outputs_of(notebook_folder(name) / "executed.ipynb")
@@ -34,6 +40,22 @@ def test_is_committed_with_clean_paper_outputs(name):
     assert "Profile paper" in text
     assert "Profile quick" not in text
     assert not re.search(r'["\s]/(home|Users|root|tmp|work)/', text)
+
+
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_parameters_are_the_settings_that_count_as_unchanged(name):
+    scope = {}
+    [cell] = [c for c in nbformat.read(NOTEBOOKS[name], 4).cells if c.metadata.get("tags")]
+    exec(cell.source, None, scope)
+    running = {"profile", "output_dir", "from_results", "scheduler"}
+    assert {key: value for key, value in scope.items() if key not in running} == DEFAULTS[name]
+
+
+def test_every_citation_is_in_the_bibliography():
+    page = (paths.bundled("docs") / "bibliography.md").read_text(encoding="utf-8")
+    anchors = {name.lower().replace(" ", "-") for name in re.findall(r"^### (.*)", page, re.M)}
+    text = "".join(path.read_text(encoding="utf-8") for path in NOTEBOOKS.values())
+    assert {"alshareef-2022"} < set(re.findall(r"bibliography\.md#([\w-]+)", text)) <= anchors
 
 
 def test_01_models(results_of):
@@ -78,7 +100,7 @@ def test_06_shift(results_of):
 
 def test_09_claims(results_of):
     found = results_of("09_claims")
-    assert found["verdicts"]["Attacks change the inputs' probabilities"] == "reproduced"
+    assert found["verdicts"]["Carlini-Wagner sometimes shows little shift"] == "reproduced"
     assert found["verdicts"]["Table 2's zeros tell something about the network"] == "not supported"
     assert (
         found["cos"]["second clean sample"]
@@ -135,3 +157,18 @@ def test_15_decision_network(results_of):
     assert found["fidelity"]["mnist"] > 0.97
     assert found["share"] >= 0.5 > 0.25 > found["others"]
     assert found["missed"] == found["false_alarms"] == 0
+
+
+def test_16_three_quantile_intervals_are_far_from_table_2(results_of):
+    found = results_of("16_figure_1_network")
+    assert found["three_intervals"]["quantile"] > 2 * found["nearest"]["Table 2"]
+
+
+def test_17_makes_the_committed_scorecard_from_the_committed_results(notebook_folder):
+    [made] = notebook_folder("17_scorecard").rglob("tidy/scorecard.csv")
+    card = pd.read_csv(paths.bundled("data", "results", "scorecard.csv"))
+    pd.testing.assert_frame_equal(pd.read_csv(made), card)
+    items = {*(f"Figure {n}" for n in range(1, 13)), "Table 1", "Table 2"}
+    assert items | {f"Example {n}" for n in (1, 2, 3)} <= set(
+        card["item"].str.split(", ").explode()
+    )

@@ -10,13 +10,14 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
+from latentbn.analysis.attacked import REVISIONS
+from latentbn.cache import STAGE_VERSIONS, Task
 from latentbn.method.distances import DISTANCES
+from latentbn.models.portable import PortableModel
 from latentbn.study.data import datasets, paths, profiles
 from latentbn.study.experiments.controls import noise_like
-from latentbn.study.experiments.sweep import adversarial_shift, fitting_images
-from latentbn.study.running.cache import STAGE_VERSIONS, Task
+from latentbn.study.experiments.sweep import Sweep, adversarial_shift, fitting_images, stock_sweep
 from latentbn.study.running.cluster import on_cluster
-from latentbn.study.running.portable import PortableModel
 
 pytestmark = pytest.mark.xdist_group("sweep")
 # The whole quick sweep, on fewer images.
@@ -112,6 +113,41 @@ def test_cache_keys_hold_model_data_settings_and_version(monkeypatch):
     entries = {entry(), entry(model=b"b"), entry(x=2.0), entry(eps=0.2)}
     monkeypatch.setitem(STAGE_VERSIONS, "attack", 0)
     assert len(entries | {entry()}) == 5
+
+
+def test_a_revised_attack_class_is_computed_again_and_no_other(unbroken, monkeypatch):
+    sweep = Sweep("mnist", "quick")
+    before = set((paths.cache_dir() / "attack").iterdir())
+    monkeypatch.setitem(REVISIONS, "deepfool", 0)
+    sweep.attacked()
+    assert len(set((paths.cache_dir() / "attack").iterdir()) - before) == 1
+
+
+def test_stock_sweep_rescales_few_images_and_reuses_only_equal_ones(unbroken, monkeypatch):
+    sweep, attacks = (
+        Sweep("mnist", "quick"),
+        {"pgdlinf": {"max_iter": 3}, "deepfool": {"max_iter": 2}},
+    )
+    table = stock_sweep(sweep, sweep.clean, attacks, n_slow=3)
+    marks = table.groupby("attack")[["n_inputs", "rescaled", "reused"]].first()
+    assert marks.values.tolist() == [[3, True, False], [12, False, True]]
+    np.testing.assert_allclose(table[["l1", "l2"]], table[["mae", "rmse"]] * [12, 12**0.5])
+    monkeypatch.setattr("latentbn.study.experiments.sweep.share_alike", lambda *_, **__: 0.9)
+    again = stock_sweep(sweep, sweep.clean, attacks, n_slow=3)
+    assert not again["reused"].any()
+    np.testing.assert_allclose(again["cos"], table["cos"], atol=1e-9)
+
+
+def test_committed_stock_table_has_the_same_grid():
+    stock, corrected = (
+        pd.read_csv(paths.bundled("data", "results", f"{name}_shift.csv"))
+        for name in ("stock", "adversarial")
+    )
+    pd.testing.assert_frame_equal(stock.iloc[:, :7], corrected.iloc[:, :7])
+    slow = stock["attack"].isin(["cwlinf", "cwl2", "deepfool"])
+    assert (stock["n_inputs"] == np.where(slow, 300, 10_000)).all()
+    assert (stock["rescaled"] == slow).all()
+    np.testing.assert_allclose(stock["l1"], 10_000 * stock["mae"], rtol=1e-4)
 
 
 def test_committed_table_holds_the_full_grid():

@@ -14,7 +14,7 @@ from latentbn.models.portable import Portable
 CHUNK_IMAGES, SLOW_CHUNK_IMAGES = 200, 50
 SLOW_IN_ART = ("cwlinf", "cwl2", "deepfool")
 # Raise one of our attack classes' number whenever its results change. The others stay cached.
-REVISIONS: dict[str, int] = {}
+REVISIONS = {"cwl2": 2, "deepfool": 2}
 _latest: dict[str, Any] = {}  # An attacker traces its graphs once, so the next chunk reuses it.
 
 

@@ -1,9 +1,11 @@
 """Distances between clean and shifted probabilities (Figures 6 to 12), and their controls."""
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -65,6 +67,8 @@ def _bars(
         ax.plot(
             places.index(place) + 0.8 * ((hues.index(hue) + 0.5) / len(hues) - 0.5), value, **_CROSS
         )
+    for place in rows[x][rows.groupby(x)[distance].transform("max") == 0].unique():
+        ax.text(places.index(place), 0, "all 0", ha="center", va="bottom", size=8, color="0.3")
     ax.set_xticks(range(len(places)), places, parse_math=False)
     ax.set(xlabel="", xlim=(-0.5, len(places) - 0.5))
     return bool(len(marked))
@@ -103,8 +107,9 @@ def _panels(
         ax.set_title(column, parse_math=False)
     keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
     keys += [Patch(label="the tallest published bar ends here", **_BAND)] * bool(bands)
-    keys += [Line2D([], [], label="a run's value is a fallback for x / 0", **_CROSS)] * crossed
-    figure.legend(handles=keys, loc="outside lower center", ncols=int(width / 2), frameon=False)
+    keys += [Line2D([], [], label="a run had a zero denominator", **_CROSS)] * crossed
+    n_columns = math.ceil(len(keys) / math.ceil(len(keys) / int(width / 2)))
+    figure.legend(handles=keys, loc="outside lower center", ncols=n_columns, frameon=False)
     notes = [title, _RESCALED] if "rescaled" in table and table["rescaled"].any() else [title]
     figure.suptitle("\n".join(filter(None, notes)), parse_math=False)
     return figure
@@ -148,14 +153,16 @@ def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
     """Each attack's mean distance under each discretisation, on log axes. Zeros are counted."""
     table = _prepared(table, distances, pooled=False)
     datasets, hues = table["dataset"].unique(), list(_colours(table))
-    height = len(datasets) * (0.27 * len(hues) + 0.7) + 0.5
+    height = len(datasets) * (0.36 * len(hues) + 0.7) + 0.5
     figure = Figure((3.6 * len(distances) + 1, height), layout="constrained")
     axes = figure.subplots(len(datasets), len(distances), sharey=True, squeeze=False)
     for ax, (dataset, distance) in zip(axes.flat, product(datasets, distances), strict=True):
         rows = table[table["dataset"] == dataset]
         means = rows.pivot_table(distance, "hue", "attack", sort=False).reindex(hues)
         for number, (attack, values) in enumerate(means.where(means > 0).items()):
-            ax.plot(values, hues, "osD^vP*X"[number % 8], label=attack, alpha=0.8, markersize=5)
+            places = np.arange(len(hues)) + 0.7 * ((number + 0.5) / means.shape[1] - 0.5)
+            ax.plot(values, places, "osD^vP*X"[number % 8], label=attack, markersize=4)
+        ax.set_yticks(range(len(hues)), hues)
         zeros = int((means == 0).sum(axis=None))
         ax.set(xscale="log" if zeros < means.size else "linear", ylim=(len(hues) - 0.5, -0.5))
         ax.set_title(f"{dataset}: {distance}" + f" ({zeros} at 0)" * bool(zeros), parse_math=False)

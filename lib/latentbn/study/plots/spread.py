@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from latentbn.plots.style import PALETTE, shared_legend
 
@@ -26,6 +27,9 @@ def cell_spread(values: pd.DataFrame, published: pd.Series, nearest: pd.Series) 
         ax.scatter(published[panel], places, 170, [PALETTE[3]], "|", linewidth=2, label="published")
         ax.set(xscale="log", title=panel, ylim=(len(cells) - 0.4, -0.6))
         ax.set_yticks(places, cells)
+        low, high = ax.get_xlim()
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high / low < 500 else (1,)))
+        ax.xaxis.set_major_formatter("{x:g}")
         ax.tick_params(axis="x", which="minor", labelbottom=False)
     for ax in axes[len(panels) :]:
         ax.remove()

@@ -82,12 +82,10 @@ class Run:
         stored = ", stored results" * self.from_results
         return f"Profile {self.profile.name}{stored}{changes}: {basis}."
 
-    def store(self, name: str, table: pd.DataFrame, digits: int = 8) -> Path:
+    def store(self, name: str, table: pd.DataFrame, digits: int = 6) -> None:
         """Save a table where `--refresh` finds it for `data/results/`."""
-        target = self.folder / paths.STORED_TABLES / f"{name}.csv"
-        with atomic_path(target) as path:
+        with atomic_path(self.folder / paths.STORED_TABLES / f"{name}.csv") as path:
             table.to_csv(path, index=False, float_format=f"%.{digits}g")
-        return target
 
     def experiment(
         self, name: str, compute: Callable[[], pd.DataFrame], digits: int = 6
@@ -96,9 +94,12 @@ class Run:
 
         Unless it is a benchmark, the mean of each column is recorded.
         """
-        stored = paths.bundled("data", "results", f"{name}.csv")
-        # Both routes draw from the same digits.
-        path = stored if self.from_results else self.store(name, compute(), digits)
+        path = paths.bundled("data", "results", f"{name}.csv")
+        if not self.from_results:
+            self.store(name, compute(), digits)
+            path = (
+                self.folder / paths.STORED_TABLES / path.name
+            )  # Both routes read the same digits.
         table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"dataset": str})
         if not name.startswith("benchmark"):
             self.record(**{name: {"rows": len(table), **table.mean(numeric_only=True)}})
