@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: reproduce test lint lab refresh
+.PHONY: reproduce test lint lab site refresh
 
 reproduce: $(INSTALLED)
 	$(BIN)/latentbn reproduce $(ARGS)
 
 # Two test processes of one thread each are faster than one process of two.
-test: lint
+test: lint site
 	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: $(INSTALLED)
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks
+
+site: $(INSTALLED)
+	$(BIN)/python site/make.py
 
 refresh: $(INSTALLED)
 	$(BIN)/latentbn reproduce --profile paper --refresh $(ARGS)

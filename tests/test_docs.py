@@ -1,4 +1,4 @@
-"""The docs' examples run, and their links lead somewhere."""
+"""The docs' examples run. `make site` checks their links."""
 
 import re
 import shlex
@@ -36,12 +36,6 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             assert capsys.readouterr().out.split()[:2] == shown.split()[:2] or not shown
     if skipped:
         pytest.skip('its PyTorch example needs PyTorch: pip install ".[torch]"')
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_links_lead_to_files(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert not [link for link in links if not (page.parent / link).exists()]
 
 
 def test_every_option_is_in_the_command_reference():

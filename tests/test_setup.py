@@ -46,7 +46,11 @@ def lacks_encoding(call):
 def test_text_is_read_and_written_with_an_encoding():
     found = [
         f"{path.relative_to(ROOT)}:{node.lineno}"
-        for path in [*ROOT.glob("lib/**/*.py"), *ROOT.glob("tests/**/*.py")]
+        for path in [
+            *ROOT.glob("lib/**/*.py"),
+            *ROOT.glob("tests/**/*.py"),
+            *ROOT.glob("site/*.py"),
+        ]
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Call) and lacks_encoding(node)
     ]

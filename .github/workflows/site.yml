@@ -1,0 +1,40 @@
+# Publishes the site on GitHub Pages. In the repository's settings, set the source of Pages to
+# "GitHub Actions". Then run it from the Actions tab, or add `push: {branches: [main]}` under `on`.
+name: site
+
+on:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency: pages
+
+jobs:
+  build:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+          cache: pip
+          cache-dependency-path: data/constraints.txt
+      - run: make site
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: output/site
+
+  publish:
+    needs: build
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment:
+      name: github-pages
+      url: ${{ steps.deployment.outputs.page_url }}
+    steps:
+      - id: deployment
+        uses: actions/deploy-pages@v4

@@ -1,0 +1,63 @@
+"""The site's builder on a tiny project. `make test` builds the real site too."""
+
+import base64
+import io
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from PIL import Image
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*myst_parser.* is deprecated")
+SITE = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "site" / "make.py")))
+
+
+def built(folder, said):
+    """The exit status for a project whose notebook shows a figure, and has `said` as an output."""
+    picture = io.BytesIO()
+    Image.new("RGB", (4, 4)).save(picture, "jpeg")
+    shown = {"image/jpeg": base64.b64encode(picture.getvalue()).decode()}
+    outputs = [
+        new_output("display_data", shown, metadata={"figure": "figure_01"}),
+        new_output("display_data", {"text/markdown": said}),
+    ]
+    cells = [new_markdown_cell("# One\n## 2. A step"), new_code_cell("1 / 0", outputs=outputs)]
+    (folder / "notebooks").mkdir()
+    nbformat.write(new_notebook(cells=cells), folder / "notebooks" / "01.ipynb")
+    links = "[step](notebooks/01.ipynb#2-a-step) [figure](#figure_01)"
+    SITE.write(folder / "README.md", "# Home", links, SITE.fenced("{toctree}", "notebooks/01"))
+    assert list(SITE.convert_notebooks(folder)) == ["figure_01"]
+    return SITE.render(folder, folder / "out")
+
+
+def test_a_notebook_becomes_a_page_with_its_links_mathematics_and_figures(tmp_path):
+    assert built(tmp_path, r"[home](../README.md#home) $\frac12$") == 0
+    page = (tmp_path / "out" / "notebooks" / "01.html").read_text(encoding="utf-8")
+    for part in 'href="../README.html#home"', "<mfrac>", 'id="figure-01"', '.jpeg"':
+        assert part in page
+    assert 'src="http' not in page
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "[a](missing.ipynb)",
+        "[a](../README.md#missing)",
+        "[a](#missing)",
+        "[a](../data/missing.csv)",
+        "![a](missing.png)",
+        r"$\missing$",
+    ],
+)
+def test_a_broken_link_anchor_or_formula_fails_the_build(said, tmp_path, capsys):
+    assert built(tmp_path, said) == 1
+    assert "missing" in capsys.readouterr().err
+
+
+def test_the_gallery_names_the_figures_that_no_notebook_shows():
+    pictures = {name: Path("a.png") for name in SITE.GALLERY if name != "table_2"}
+    with pytest.raises(SystemExit, match="shows table_2"):
+        SITE.gallery(pictures)
