@@ -10,6 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from latentbn.plots.importance import COLOURS
 from latentbn.plots.style import PALETTE
 from latentbn.ranking import Ranking
 
@@ -77,9 +78,18 @@ def functions_of_margin(values: pd.DataFrame, label: str, top: float) -> Figure:
     figure, (ax,) = _panels(1, 5.5, 3.3)
     for number, (name, curve) in enumerate(values.items()):
         style = _LINE_STYLES[number % len(_LINE_STYLES)]
-        ax.plot(curve, style, label=name, lw=1.3 if number else 2.4)
+        ax.plot(curve, style, color=COLOURS[number], label=name, lw=1.3 if number else 2.4)
     ax.set(xlabel=r"margin $y\,f(x)$", ylabel=label, ylim=(-0.03 * top, top))
     ax.legend()
+    return figure
+
+
+def evidence_terms(terms: pd.DataFrame) -> Figure:
+    """A curve per column against κa, the index. The first is E, and its minimum is marked."""
+    figure, (ax,) = _panels(1, 5.5, 3.3)
+    terms.plot(ax=ax, logx=True, style=list(_LINE_STYLES), xlabel=r"$\kappa_a$", ylabel="nats")
+    ax.plot(terms.iloc[:, 0].idxmin(), terms.iloc[:, 0].min(), "o", color=PALETTE[0])
+    ax.set_ylim(bottom=0)
     return figure
 
 
@@ -114,7 +124,7 @@ def rankings(scores: pd.DataFrame, errors: pd.DataFrame, is_true: np.ndarray) ->
         n_methods, 2, figsize=(9.5, 1.9 * n_methods + 0.4), layout="constrained",
         sharex=True, squeeze=False,
     )  # fmt: skip
-    for (left, right), color, (name, score) in zip(axes, PALETTE, scores.items(), strict=False):
+    for (left, right), color, (name, score) in zip(axes, COLOURS, scores.items(), strict=False):
         best = score.sort_values(ascending=False, kind="stable")[:shown]
         ranks, true = np.arange(1, len(best) + 1), is_true[best.index]
         left.bar(ranks, best, color=color)
