@@ -20,11 +20,7 @@ myst_dmath_double_inline = True
 myst_heading_anchors = 4  # GitHub's anchors, so that one link serves both
 
 default_role = "code"
-autodoc_default_options = {
-    "members": True,
-    "member-order": "bysource",
-    "exclude-members": "set_fit_request, set_score_request",
-}
+autodoc_default_options = {"members": True, "inherited-members": True}
 autodoc_mock_imports = ["art", "keras", "tensorflow"]  # They are slow to load.
 napoleon_use_ivar = True
 autodoc_preserve_defaults = True
@@ -50,5 +46,12 @@ def write_mathml(writer: Any, node: nodes.Element) -> None:
     raise nodes.SkipNode
 
 
+def skip_foreign(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> bool | None:
+    """Leave out what a class inherits from another package."""
+    home = getattr(getattr(member, "fget", member), "__module__", None) or ""
+    return None if home.startswith(project) else True
+
+
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
+    app.connect("autodoc-skip-member", skip_foreign)

@@ -2,20 +2,19 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from latentbn.analysis.discretised import Discretised
 from latentbn.analysis.features import FeatureReader, fitting_rows
-from latentbn.analysis.fitted import FittedToModel
 from latentbn.atomic import atomic_path
 from latentbn.errors import LatentbnWarning, require_choice, require_count
 from latentbn.method import extraction as extract
 from latentbn.method.abstraction import fit_features, fit_network, network_for
-from latentbn.method.intervals import STRATEGIES, encode, interval_names
+from latentbn.method.intervals import STRATEGIES, interval_names
 from latentbn.models.heads import require_decisions
 from latentbn.models.protocol import Probe
 from latentbn.models.tap import Tap
@@ -24,7 +23,7 @@ from latentbn.storage import read_archive, write_archive
 MAX_FEATURES, MAX_INTERVALS = 64, 1_000
 
 
-class Abstraction(FittedToModel):
+class Abstraction(Discretised):
     """Extract `n_features` per layer, cut each into `n_intervals`, and link layer to layer.
 
     `model` is a Keras model, a PyTorch module, or None if `x` will be saved `Activations`.
@@ -121,26 +120,6 @@ class Abstraction(FittedToModel):
         """What each extractor takes from its layer."""
         return [Probe(layer, self.pooling) for layer in self.layer_info_]
 
-    @cached_property
-    def _reader(self) -> FeatureReader:
-        return FeatureReader(self.form_, self.input_shape_, self.probes_, self.extractors_)
-
-    @property
-    def feature_index_(self) -> pd.MultiIndex:
-        """(layer name, component) for each column of the features and codes."""
-        self._require_fitted()
-        pairs = [(self.layers_[i - 1], j) for i, j in self.network_.nodes]
-        return pd.MultiIndex.from_tuples(pairs, names=["layer", "component"])
-
-    def features(self, x: Any) -> np.ndarray:
-        """The (inputs, features) values before they are cut into intervals."""
-        inputs = self.checked_inputs(x)
-        return self._reader.read(inputs)
-
-    def transform(self, x: Any) -> np.ndarray:
-        """The (inputs, features) interval numbers."""
-        return encode(self.features(x), self.cuts_)
-
     def probability(self, x: Any) -> np.ndarray:
         """Pr(x in B) for each input: the joint probability of its intervals."""
         codes = self.transform(x)
@@ -148,8 +127,7 @@ class Abstraction(FittedToModel):
 
     def table(self, layer: str, component: int) -> pd.DataFrame:
         """A node's full table: a row per parent combination and a column per interval."""
-        require_choice("feature", (layer, component), self.feature_index_)
-        column = self.feature_index_.get_loc((layer, component))
+        column = self._column((layer, component))
         table = self.network_.tables_[column]
         values, rows = table.dense(), pd.Index(["marginal"])
         if table.parents:
@@ -186,13 +164,9 @@ class Abstraction(FittedToModel):
 
     def save(self, path: str | Path) -> None:
         """Write one file of plain arrays and JSON. It has the model's fingerprint only."""
-        header = self._header()
-        arrays: dict[str, np.ndarray] = {}
-        for i, extractor in enumerate(self.extractors_):
-            arrays |= extract.extractor_arrays(extractor, f"layer{i}_")
-        for i, (cuts, table) in enumerate(zip(self.cuts_, self.network_.tables_, strict=True)):
-            arrays |= {f"node{i}_cuts": cuts, f"node{i}_seen": table.seen}
-            arrays[f"node{i}_counts"] = table.counts
+        header, arrays = self._header(), self._feature_arrays()
+        for n, table in enumerate(self.network_.tables_):
+            arrays |= {f"node{n}_seen": table.seen, f"node{n}_counts": table.counts}
         write_archive(path, "abstraction", header, arrays)
 
     @classmethod
@@ -201,10 +175,8 @@ class Abstraction(FittedToModel):
         with read_archive(path, "abstraction") as (header, arrays):
             bn = cls(model, **header["settings"])
             bn._restore(header, path)
-            n_layers = len(bn.layers_)
-            nodes = [f"node{i}" for i in range(n_layers * bn.n_features)]
-            bn.extractors_ = [extract.extractor_from(arrays, f"layer{i}_") for i in range(n_layers)]
-            bn.cuts_ = [arrays[f"{node}_cuts"] for node in nodes]
-            tables = [(arrays[f"{node}_seen"], arrays[f"{node}_counts"]) for node in nodes]
-            bn.network_ = network_for(bn.cuts_, n_layers, bn.smoothing).restore(tables)
+            bn._restore_features(arrays)
+            nodes = range(len(bn.cuts_))
+            tables = [(arrays[f"node{n}_seen"], arrays[f"node{n}_counts"]) for n in nodes]
+            bn.network_ = network_for(bn.cuts_, len(bn.layers_), bn.smoothing).restore(tables)
         return bn

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from latentbn.analysis.abstraction import MAX_FEATURES, MAX_INTERVALS
-from latentbn.analysis.features import FeatureReader, fitting_rows
-from latentbn.analysis.fitted import FittedToModel
+from latentbn.analysis.discretised import Discretised
+from latentbn.analysis.features import fitting_rows
 from latentbn.analysis.gradients import FeatureGradients, in_form_of
 from latentbn.errors import InputError, LatentbnWarning, require_choice, require_count
 from latentbn.inputs.arrays import Inputs, spans
@@ -51,7 +51,7 @@ def _mean_input(inputs: Inputs) -> np.ndarray:
     return np.asarray(total / len(inputs), np.float32)
 
 
-class DecisionNetwork(FittedToModel):
+class DecisionNetwork(Discretised):
     """Latent features as children of the class that the model predicts. It needs no labels.
 
     `model` and `head` are as for `Abstraction`. `layers=None` takes the last hidden layer.
@@ -145,10 +145,10 @@ class DecisionNetwork(FittedToModel):
         self._end_fit(form, inputs, layers)
         return self
 
-    @cached_property
-    def _reader(self) -> FeatureReader:
-        probes = list(map(Probe, self.layer_info_, self.poolings_))
-        return FeatureReader(self.form_, self.input_shape_, probes, self.extractors_)
+    @property
+    def probes_(self) -> list[Probe]:
+        """What each extractor takes from its layer."""
+        return list(map(Probe, self.layer_info_, self.poolings_))
 
     @cached_property
     def _gradients(self) -> FeatureGradients:
@@ -168,31 +168,6 @@ class DecisionNetwork(FittedToModel):
             return bool(self._gradients)
         except InputError:
             return False
-
-    def _nodes(self) -> list[tuple[int, int]]:
-        self._require_fitted()
-        return [(i, j) for i, e in enumerate(self.extractors_, 1) for j in range(len(e.offset))]
-
-    @property
-    def feature_index_(self) -> pd.MultiIndex:
-        """(layer name, component) for each column of the features and codes."""
-        pairs = [(self.layers_[i - 1], j) for i, j in self._nodes()]
-        return pd.MultiIndex.from_tuples(pairs, names=["layer", "component"])
-
-    def _column(self, feature: Any) -> int:
-        features = self.feature_index_.tolist()
-        feature = tuple(feature) if isinstance(feature, list) else feature
-        require_choice("feature", feature, features)
-        return features.index(feature)
-
-    def features(self, x: Any) -> np.ndarray:
-        """The (inputs, features) values before they are cut into intervals."""
-        inputs = self.checked_inputs(x)
-        return self._reader.read(inputs)
-
-    def transform(self, x: Any) -> np.ndarray:
-        """The (inputs, features) interval numbers."""
-        return encode(self.features(x), self.cuts_)
 
     def _observed(self, x: Any) -> tuple[np.ndarray, np.ndarray]:
         """The codes and the model's own predictions, from one pass."""
@@ -317,11 +292,8 @@ class DecisionNetwork(FittedToModel):
     def save(self, path: str | Path) -> None:
         """Write one file of plain arrays and JSON. It holds the mean fitting input."""
         header = self._header() | {"poolings": self.poolings_}
-        arrays = {"baseline": self.baseline_, "spreads": self.spreads_}
-        for i, extractor in enumerate(self.extractors_):
-            arrays |= extract.extractor_arrays(extractor, f"layer{i}_")
-        for n, (cuts, counts) in enumerate(zip(self.cuts_, self.tables_.counts, strict=True)):
-            arrays |= {f"node{n}_cuts": cuts, f"node{n}_counts": counts}
+        arrays = self._feature_arrays() | {"baseline": self.baseline_, "spreads": self.spreads_}
+        arrays |= {f"node{n}_counts": counts for n, counts in enumerate(self.tables_.counts)}
         write_archive(path, "decision_network", header, arrays)
 
     @classmethod
@@ -332,9 +304,7 @@ class DecisionNetwork(FittedToModel):
             network._restore(header, path)
             network.poolings_ = header["poolings"]
             network.baseline_, network.spreads_ = arrays["baseline"], arrays["spreads"]
-            layers, nodes = range(len(network.layers_)), range(len(network.spreads_))
-            network.extractors_ = [extract.extractor_from(arrays, f"layer{i}_") for i in layers]
-            network.cuts_ = [arrays[f"node{n}_cuts"] for n in nodes]
-            counts = [arrays[f"node{n}_counts"] for n in nodes]
+            network._restore_features(arrays)
+            counts = [arrays[f"node{n}_counts"] for n in range(len(network.cuts_))]
             network.tables_ = DecisionTables(counts, network.smoothing)
         return network
