@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import norm
 
 from latentbn.method.intervals import STRATEGIES, encode, fit_cuts, interval_names
 
@@ -44,6 +45,15 @@ def test_density_intervals_part_dense_ranges_from_sparse_ones():
     cuts = fit_cuts(values, 5, "density", False)
     assert codes_of([-11, -6, 0, 6, 11], cuts) == [0, 1, 2, 3, 4]
     assert np.bincount(codes_of(values, cuts))[[1, 3]].sum() == pytest.approx(3600, rel=0.02)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_density_intervals_cut_a_shallow_valley_away_from_the_median(seed):
+    rng, grid = np.random.default_rng(seed), np.linspace(0, 3.5, 351)
+    values = np.concatenate([rng.normal(0, 1, 13_000), rng.normal(3.5, 1, 7_000)])
+    valley = grid[np.argmin(13 * norm.pdf(grid) + 7 * norm.pdf(grid, 3.5))]
+    assert abs(np.median(values) - valley) > 1
+    assert fit_cuts(values, 4, "density", False)[1] == pytest.approx(valley, abs=0.25)
 
 
 def test_close_cuts_get_different_names():
