@@ -194,7 +194,10 @@ class Detection:
         }
 
     def batch_power(self, forms: Iterable[tuple[str, str]] | None = None) -> pd.DataFrame:
-        """The share of random batches that each test rejects at the 5% level."""
+        """The share of random batches that each test rejects at the 5% level.
+
+        `by_batch` has each batch's outcome. All tests see the same batches, in the same order.
+        """
         every, rows, limits = batch_forms(self.baselines), [], {}
         chosen = {test: every[test, form] for test, form in forms or self.best_batch_forms()}
         pools = {name: (name, np.arange(len(x))) for name, x in self.images.items()}
@@ -213,8 +216,10 @@ class Detection:
                     k: np.array(p) <= LEVEL for k, p in self._our_p_values(part, batches).items()
                 }
                 rejected |= {k: s(batches) > limits[size][k] for k, s in theirs.items()}
-                rows += [(name, size, test, found.mean()) for test, found in rejected.items()]
-        return pd.DataFrame(rows, columns=["inputs", "batch size", "test", "rejected"])
+                rows += [
+                    (name, size, test, found.mean(), found) for test, found in rejected.items()
+                ]
+        return pd.DataFrame(rows, columns=["inputs", "batch size", "test", "rejected", "by_batch"])
 
 
 def mean_auroc(clean: np.ndarray, shifted: Iterable[np.ndarray]) -> float:

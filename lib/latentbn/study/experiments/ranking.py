@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cache
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -75,22 +74,27 @@ def recovery(table: Table, scores: pd.DataFrame, top: int) -> pd.DataFrame:
     )
 
 
-def error_curves(
-    table: Table, scores: pd.DataFrame, sizes: Sequence[int], n_folds: int = 3
-) -> pd.DataFrame:
-    """Validation error of an RBF SVM on each method's top k features, one row per k.
+def mistakes(table: Table, scores: pd.DataFrame, k: int, n_folds: int = 3) -> pd.DataFrame:
+    """Per method, which validation rows an RBF SVM on its top `k` features gets wrong.
 
     The SVM is tuned afresh for every set of features, by cross-validation on the training rows.
     """
     folds = StratifiedKFold(n_folds, shuffle=True, random_state=0)
 
     @cache
-    def error(columns: tuple[int, ...]) -> float:
+    def wrong(columns: tuple[int, ...]) -> np.ndarray:
         search = GridSearchCV(*default_learner(), cv=folds)
         search.fit(table.x_train[:, columns], table.y_train)
-        return 1 - search.score(table.x_valid[:, columns], table.y_valid)
+        return search.predict(table.x_valid[:, columns]) != table.y_valid
 
-    curves = pd.DataFrame(np.nan, index=pd.Index(sizes, name="k"), columns=scores.columns)
-    for k, method in progress(list(product(sizes, scores.columns)), "Validation errors"):
-        curves.loc[k, method] = error(tuple(sorted(best_first(scores[method])[:k])))
-    return curves
+    return pd.DataFrame({m: wrong(tuple(sorted(best_first(s)[:k]))) for m, s in scores.items()})
+
+
+def error_curves(
+    table: Table, scores: pd.DataFrame, sizes: Sequence[int], n_folds: int = 3
+) -> pd.DataFrame:
+    """The validation error of each method's top k features, one row per k."""
+    rows = [
+        mistakes(table, scores, k, n_folds).mean() for k in progress(sizes, "Validation errors")
+    ]
+    return pd.DataFrame(rows, pd.Index(sizes, name="k"))
