@@ -117,7 +117,7 @@ def scorecard(source: Path) -> list[str]:
     html = table[columns].to_html(index=False, na_rep="", float_format="{:.3g}".format)
     return [
         "## Scorecard",
-        f"Of {len(table)} rows: {counts}. [Notebook 16](notebooks/16_scorecard.md) makes the "
+        f"Of {len(table)} rows: {counts}. [Notebook 17](notebooks/17_scorecard.md) makes the "
         "table, and [the gallery](gallery.md) has our version of each figure.",
         scrolling(html, "scorecard"),
     ]

@@ -37,7 +37,7 @@ def _attack_chunk(
 ) -> Arrays:
     from latentbn.attacks.attack import Attacker
 
-    key = key_of([model, name, x.shape[1:], settings])
+    key = key_of([model, id(model.load()), name, x.shape[1:], settings])
     if not (attacker := _latest.get(key)):
         # The paper's sizes are left to the attacker, which warns where they do not suit the inputs.
         given = {

@@ -110,7 +110,7 @@ def input_plane(x: np.ndarray, features: np.ndarray, cuts: Sequence[np.ndarray])
     low, high = np.quantile(points, [0.005, 0.995], axis=0)
     tile = np.where(high > low, high - low, 1) / TILES
     if not is_image(x[0]):
-        ax.scatter(*points.T, 8, linewidth=0)
+        ax.scatter(points[:, 0], points[:, 1], 8, linewidth=0)
     else:
         # One picture per tile, that of the input nearest to its centre, so that none overlap.
         tiles, offsets = np.divmod((points - low) / tile, 1)
