@@ -1,8 +1,8 @@
 """Read a model of any form in batches, naming any input that it cannot take."""
 
-import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,17 @@ from latentbn.progress import progress
 
 MAX_BATCH = 1_024
 BATCH_VALUES = 1 << 24  # in the widest tensor; larger batches cost memory and gain little
+CACHED_VALUES = 6 << 20  # in the widest tensor of a tap's batch, so that it stays in the cache
+BATCHES_AT_ONCE = 2  # One runs while the other is prepared or stored.
 Rows = slice | np.ndarray
 
 
-def batch_size(reader: Reader) -> int:
-    """Inputs per batch: fewer for networks with wide layers or long attention."""
-    return int(np.clip(BATCH_VALUES // reader.widest, 4, MAX_BATCH))
+def batch_size(reader: Reader, values: int = BATCH_VALUES, least: int = 4) -> int:
+    """Inputs per batch: fewer for networks with wide layers or long attention.
+
+    No clock chooses it, since rounding can depend on it and results must repeat.
+    """
+    return int(np.clip(values // reader.widest, least, MAX_BATCH))
 
 
 class Tap:
@@ -69,7 +74,7 @@ class Tap:
         """The function from a span of `index` to its readings, and the batch size."""
         known = self._is_recorded(inputs, slice(None) if index is None else index)
         source = self._recalled if known else self._computed
-        size = MAX_BATCH if known else batch_size(self._reader(inputs))
+        size = MAX_BATCH if known else batch_size(self._reader(inputs), CACHED_VALUES, least=2)
         return lambda span: source(inputs, span if index is None else index[span]), size
 
     def batches(
@@ -77,28 +82,24 @@ class Tap:
     ) -> Iterator[list[np.ndarray]]:
         """Yield the readings batch by batch, for all inputs or for those in `index`."""
         readings, size = self._plan(inputs, index)
-        for span in progress(spans(len(inputs if index is None else index), size), "forward pass"):
-            yield readings(span)
+        parts = spans(len(inputs if index is None else index), size)
+        started: deque[Future[list[np.ndarray]]] = deque()
+        with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
+            for span in progress(parts, "forward pass"):
+                started.append(pool.submit(readings, span))
+                if len(started) > BATCHES_AT_ONCE:
+                    yield started.popleft().result()
+            yield from (batch.result() for batch in started)
 
     def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
         """All readings at once, filled in place so that they are in memory only once."""
-        (readings, size), n_rows = (
-            self._plan(inputs, index),
-            len(inputs if index is None else index),
-        )
-        results, lock = list[np.ndarray](), threading.Lock()
-
-        def fill(span: slice) -> None:
-            found = readings(span)
-            with lock:
-                results[:] = results or [new_rows(n_rows, rows.shape[1]) for rows in found]
+        n_rows, start = len(inputs if index is None else index), 0
+        results: list[np.ndarray] = []
+        for found in self.batches(inputs, index):
+            results = results or [new_rows(n_rows, rows.shape[1]) for rows in found]
             for result, rows in zip(results, found, strict=True):
-                result[span] = rows
-
-        # Writing to new memory is slow, so one half-batch is stored while another is computed.
-        halves = spans(n_rows, size // 2)
-        with ThreadPoolExecutor(2) as pool:
-            list(progress(pool.map(fill, halves), "forward pass", len(halves)))
+                result[start : start + len(rows)] = rows
+            start += len(found[0])
         return results
 
 
