@@ -129,3 +129,12 @@ def test_two_inputs_are_refused(keras):
     starts = [keras.Input((2,)), keras.Input((2,))]
     with pytest.raises(lb.InputError, match="takes 2 inputs"):
         lb.logits(keras.Model(starts, keras.layers.Add()(starts)), np.ones((3, 2)))
+
+
+def test_many_small_batches_keep_their_order_and_repeat_exactly(keras, monkeypatch):
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3)])
+    x = np.random.default_rng(1).normal(size=(101, 5)).astype("float32")
+    monkeypatch.setattr("latentbn.models.tap.CACHED_VALUES", 20)
+    found, (kernel, bias) = lb.logits(model, x), model.get_weights()
+    np.testing.assert_allclose(found, x @ kernel + bias, atol=1e-5)
+    np.testing.assert_array_equal(found, lb.logits(model, x))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from latentbn.attacks.checks import require_settings
-from latentbn.attacks.classifier import CompiledClassifier
+from latentbn.attacks.classifier import CompiledClassifier, nearest_rivals
 from latentbn.errors import InputError
 from latentbn.inputs.labels import as_labels
 
@@ -100,7 +100,7 @@ class BatchedDeepFool(BatchedAttack):
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         moved, active = x.copy(), np.arange(len(x))
         _, slopes = self._usable(self.estimator.rival_gradients(x, y)[1], x[:, None])
-        rivals = np.argsort(self.estimator.leads(x, y), axis=1, kind="stable")[:, : len(slopes.T)]
+        rivals = nearest_rivals(self.estimator.leads(x, y))
         for _ in range(self.max_iter):
             leads = self.estimator.leads(moved[active], y[active])
             unfinished = leads.min(axis=1) > -self.CLEARANCE

@@ -27,6 +27,11 @@ def margin(one_hot: Any, scores: Any) -> Any:
     return tf.reduce_sum(one_hot * scores, axis=1) - rival
 
 
+def nearest_rivals(leads: np.ndarray) -> np.ndarray:
+    """For each input, the classes that trail its own by least."""
+    return np.argsort(leads, axis=1, kind="stable")[:, : min(MAX_RIVALS, leads.shape[1] - 1)]
+
+
 class MarginLoss(keras.losses.Loss):
     """The negative margin. Unlike cross-entropy, its gradient survives a saturated softmax."""
 
@@ -86,19 +91,6 @@ class CompiledClassifier(TensorFlowV2Classifier):
 
         return self._compile(both, labelled=True)
 
-    @cached_property
-    def _rival_gradients(self) -> Callable[..., Any]:
-        def both(x: Any, y: Any) -> Any:
-            scores, count = self.model(x), min(MAX_RIVALS, self.nb_classes - 1)
-            rivals = tf.math.top_k(tf.where(y > 0, -np.inf, scores), count).indices
-            leads = [
-                tf.reduce_sum(scores * (y - tf.one_hot(rival, self.nb_classes)), axis=1)
-                for rival in tf.unstack(rivals, axis=1)
-            ]
-            return tf.stack(leads, 1), tf.stack([tf.gradients(lead, x)[0] for lead in leads], 1)
-
-        return self._compile(both, labelled=True)
-
     def predict(self, x: np.ndarray, batch_size: int = 128, **kwargs: Any) -> np.ndarray:
         starts = range(0, len(x), batch_size)
         return np.concatenate([self._scores(x[i : i + batch_size]) for i in starts])
@@ -122,8 +114,10 @@ class CompiledClassifier(TensorFlowV2Classifier):
 
     def rival_gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The lead of flattened inputs over each of the nearest rivals, and its gradient."""
-        leads, gradients = self._rival_gradients(x.reshape(-1, *self.input_shape), y)
-        return leads.numpy(), gradients.numpy().reshape(*leads.shape, -1)
+        leads = self.leads(x, y)
+        rivals = nearest_rivals(leads)
+        gradients = [self.lead_gradient(x, y, rival) for rival in rivals.T]
+        return np.take_along_axis(leads, rivals, axis=1), np.stack(gradients, axis=1)
 
     def lead_gradient(self, x: np.ndarray, y: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """The gradient of each flattened input's lead over one rival class."""

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import psutil
 
@@ -57,12 +58,14 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return cost.seconds, result
 
 
+def repeated_times(works: dict[Any, Callable[[], Any]], rounds: int = 3) -> pd.DataFrame:
+    """A row of times per round. The works take turns, so that a slow spell hits them all alike."""
+    return pd.DataFrame([{name: timed(w)[0] for name, w in works.items()} for _ in range(rounds)])
+
+
 def best_times(works: dict[Any, Callable[[], Any]], rounds: int = 3) -> dict[Any, float]:
-    """Each work's best time. They take turns, so that a slow spell hits them all alike."""
-    times = pd.DataFrame(
-        [{i: timed(w)[0] for i, w in enumerate(works.values())} for _ in range(rounds)]
-    )
-    return dict(zip(works, times.min(), strict=True))
+    """Each work's best time."""
+    return dict(zip(works, repeated_times(works, rounds).min(), strict=True))
 
 
 def with_peak_memory(work: Callable[[], Any]) -> tuple[float, float]:
@@ -81,24 +84,33 @@ def with_peak_memory(work: Callable[[], Any]) -> tuple[float, float]:
         done.set()
 
 
+def _row(work: str, beside: str, ours: Any, peer: Any, unit: str, gain: bool) -> dict[str, Any]:
+    """The medians and their ratio. With several rounds, the lowest and highest round's too."""
+    above, below = (peer, ours) if gain else (ours, peer)
+    row = {"work": work, "beside": beside, "ours": np.median(ours), "peer": np.median(peer)}
+    row |= {"unit": unit, "ratio": np.median(above) / np.median(below)}
+    if np.size(ours) > 1:
+        row |= {"lowest": np.min(above / below), "highest": np.max(above / below)}
+    return row
+
+
 def at_most(
-    work: str, beside: str, ours: float, peer: float, unit: str, target: float
+    work: str, beside: str, ours: Any, peer: Any, unit: str, target: float
 ) -> dict[str, Any]:
-    """A row whose ratio is ours / peer."""
-    ratio = ours / peer
-    row = {"work": work, "beside": beside, "ours": ours, "peer": peer, "unit": unit, "ratio": ratio}
-    return row | {"target": f"at most {target:g}x", "met": ratio <= target}
+    """A row whose ratio is ours / peer. Each is a number, or a series with one per round."""
+    row = _row(work, beside, ours, peer, unit, gain=False)
+    return row | {"target": f"at most {target:g}x", "met": row["ratio"] <= target}
 
 
 def at_least(
-    work: str, beside: str, ours: float, peer: float, unit: str, target: float
+    work: str, beside: str, ours: Any, peer: Any, unit: str, target: float
 ) -> dict[str, Any]:
     """A row whose ratio is peer / ours."""
-    gain = {"ratio": peer / ours, "target": f"at least {target:,g}x", "met": peer / ours >= target}
-    return at_most(work, beside, ours, peer, unit, target) | gain
+    row = _row(work, beside, ours, peer, unit, gain=True)
+    return row | {"target": f"at least {target:,g}x", "met": row["ratio"] >= target}
 
 
-def hardware() -> pd.DataFrame:
+def hardware(*peers: str) -> pd.DataFrame:
     """The machine and the versions that a run was measured on."""
     from latentbn.models.keras.backend import tf
 
@@ -112,5 +124,5 @@ def hardware() -> pd.DataFrame:
         "memory (GiB)": round(psutil.virtual_memory().total / 2**30),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-    } | {name: version(name) for name in PACKAGES}
+    } | {name: version(name) for name in (*PACKAGES, *peers)}
     return pd.DataFrame(facts.items(), columns=["item", "value"])

@@ -16,8 +16,8 @@ from latentbn.analysis.abstraction import Abstraction
 from latentbn.inputs.files import load_inputs
 from latentbn.models.keras.backend import keras
 from latentbn.report.analysis import analyze
-from latentbn.study.benchmarks.measure import at_most, best_times, with_peak_memory
-from latentbn.study.benchmarks.speed import bare_forward
+from latentbn.study.benchmarks.measure import at_most, timed, with_peak_memory
+from latentbn.study.benchmarks.speed import authors_forward
 from latentbn.study.data.datasets import LAYERS, load_images, load_network
 
 RESNET_STAGES = ("conv3_block4_out", "conv4_block6_out", "conv5_block3_out")
@@ -39,17 +39,18 @@ def _fit_resnet(path: Path) -> tuple[float, float]:
     return with_peak_memory(lambda: bn.fit(load_inputs(path, scale=1 / 255)))
 
 
-def many_inputs() -> pd.DataFrame:
-    """Fit and score MNIST's training set, once and ten times over, from a mapped file."""
+def many_inputs(count: int = 600_000) -> pd.DataFrame:
+    """Fit and score MNIST's training images, repeated up to `count`, and a tenth as many."""
     pixels = np.round(load_images("mnist", "paper").x_train * 255).astype(np.uint8)
     with tempfile.TemporaryDirectory() as folder:
         path, measured = Path(folder) / "inputs.npy", []
-        for copies in (1, 10):
-            np.save(path, np.tile(pixels, (copies, 1, 1, 1)))
+        for size in (count // 10, count):
+            np.save(path, np.resize(pixels, (size, *pixels.shape[1:])))
             measured.append(_in_new_process(_fit_and_score, path))
     (small_seconds, _), (seconds, memory) = measured
+    work, tenth = f"Fit and score {count:,} inputs", f"{count // 10:,} inputs"
     rows = [
-        at_most("Fit and score 600,000 inputs", "60,000 inputs", seconds, small_seconds, "s", 11),
+        at_most(work, tenth, seconds, small_seconds, "s", 11),
         at_most("Its peak memory, beyond the mapped file", "the budget", memory, 3, "GB", 1),
     ]
     return pd.DataFrame(rows)
@@ -58,26 +59,22 @@ def many_inputs() -> pd.DataFrame:
 def one_pass() -> pd.DataFrame:
     """What 38,000 more inputs add to `analyze`, beside a bare forward pass over as many."""
     model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:40_000]
-    forward, size = bare_forward(model, x)
+    (forward, peer), seconds = authors_forward(), {}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        works: dict[Any, Callable[[], Any]] = {"bare": partial(forward, x[2_000:])}
-        for count in (2_000, 40_000):
+        for count in (40_000, 2_000):  # The larger first, so that warming up counts against us.
             np.save(path := Path(folder) / f"{count}.npy", x[:count])
-            works[count] = partial(analyze, model, path, Path(folder) / "analysis")
-        times = best_times(works)
-    added, peer = times[40_000] - times[2_000], f"forward pass, batches of {size}"
-    row = at_most("analyze, from 2,000 to 40,000 inputs", peer, added, times["bare"], "s", 2.2)
-    return pd.DataFrame([row])
-
-
-def wide_layers() -> pd.DataFrame:
-    """Fit three pooled stages of a ResNet-50 on 2,000 random images of 224 x 224."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "inputs.npy"
-        np.save(
-            path, np.random.default_rng(0).integers(256, size=(2000, 224, 224, 3), dtype=np.uint8)
-        )
-        _, memory = _in_new_process(_fit_resnet, path)
+            seconds[count], _ = timed(partial(analyze, model, path, Path(folder) / "analysis"))
+    added, (bare, _) = seconds[40_000] - seconds[2_000], timed(partial(forward, x[2_000:]))
     return pd.DataFrame(
-        [at_most("ResNet-50, 2,000 inputs: peak memory", "the budget", memory, 4, "GB", 1)]
+        [at_most("analyze, from 2,000 to 40,000 inputs", peer, added, bare, "s", 2.2)]
     )
+
+
+def wide_layers(count: int = 2_000) -> pd.DataFrame:
+    """Fit three pooled stages of a ResNet-50 on random images of 224 x 224."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, rng = Path(folder) / "inputs.npy", np.random.default_rng(0)
+        np.save(path, rng.integers(256, size=(count, 224, 224, 3), dtype=np.uint8))
+        _, memory = _in_new_process(_fit_resnet, path)
+    work = f"ResNet-50, {count:,} inputs: peak memory"
+    return pd.DataFrame([at_most(work, "the budget", memory, 4, "GB", 1)])

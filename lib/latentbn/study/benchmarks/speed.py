@@ -2,7 +2,7 @@
 
 import cProfile
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from sklearn.datasets import make_classification
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
 from latentbn.analysis.abstraction import Abstraction
+from latentbn.analysis.features import FeatureReader
 from latentbn.analysis.monitor import Monitor
 from latentbn.attacks.attack import Attacker, attack_report
 from latentbn.method.abstraction import fit_network
@@ -20,7 +21,14 @@ from latentbn.method.network import LayeredNetwork
 from latentbn.models.keras.backend import tf
 from latentbn.models.keras.tracing import compiled
 from latentbn.models.tap import Tap
-from latentbn.study.benchmarks.measure import at_least, at_most, best_times, measured, timed
+from latentbn.study.benchmarks.measure import (
+    at_least,
+    at_most,
+    best_times,
+    measured,
+    repeated_times,
+    timed,
+)
 from latentbn.study.data.datasets import LAYERS, load_images, load_network
 from latentbn.svm import GaussianKernel, negative_log_evidence
 
@@ -36,47 +44,75 @@ def bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any]
     def forward(rows: np.ndarray, size: int) -> Any:
         return [step(tf.constant(rows[i : i + size])).numpy() for i in range(0, len(rows), size)]
 
-    times = best_times({size: partial(forward, x[:8192], size) for size in BATCH_SIZES})
+    times = best_times({size: partial(forward, x[:4096], size) for size in BATCH_SIZES}, rounds=2)
     best = min(times, key=times.__getitem__)
     return partial(forward, size=best), best
+
+
+@cache
+def authors_forward() -> tuple[Callable[[np.ndarray], Any], str]:
+    """The bare pass of the authors' model, and its name in the tables."""
+    x = load_images("mnist", "paper").x_train
+    forward, size = bare_forward(load_network("mnist", "paper"), x)
+    return forward, f"forward pass, batches of {size}"
 
 
 def beside_forward_pass() -> pd.DataFrame:
     """Fitting, from a new object each time, scoring and comparing."""
     model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
     x, new = data.x_train[:20_000], data.x_test
-    forward, size = bare_forward(model, x)
+    forward, peer = authors_forward()
     bn, monitor = Abstraction(model, LAYERS).fit(x[:2000]), Monitor(model, LAYERS).fit(x[:2000])
-    fit = best_times(
+    fit = repeated_times(
         {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}
     )
     monitor.calibrate(x[2000:4000])
-    works = {"probability": bn.probability, "Monitor.score": monitor.score, "bare": forward}
+    works = {"probability": bn.probability, "bare": forward, "Monitor.score": monitor.score}
     works["Monitor.compare"] = monitor.compare
-    score = best_times({name: partial(work, new) for name, work in works.items()})
-    peer = f"forward pass, batches of {size}"
-    rows = [at_most("Fit PCA on 20,000 inputs", peer, fit["ours"], fit["bare"], "s", 1.5)]
+    score = repeated_times({name: partial(work, new) for name, work in works.items()})
+    rows = [at_most("Fit PCA on 20,000 inputs", peer, fit["ours"], fit["bare"], "s", 1.4)]
     rows += [
         at_most(f"{name} on 10,000 inputs", peer, score[name], score["bare"], "s", target)
-        for name, target in (("probability", 1.2), ("Monitor.score", 1.2), ("Monitor.compare", 1.5))
+        for name, target in (("probability", 1.1), ("Monitor.score", 1.1), ("Monitor.compare", 1.5))
     ]
     return pd.DataFrame(rows)
+
+
+def _profiled(work: Callable[[], Any]) -> tuple[float, Callable[[Any], float]]:
+    """The seconds in all, and a look-up of those spent in a function."""
+    profiler = cProfile.Profile()
+    total, _ = timed(partial(profiler.runcall, work))
+    spent = {entry.code: entry.totaltime for entry in profiler.getstats()}
+    return total, lambda function: spent[function.__code__]
+
+
+def scoring_profile() -> pd.DataFrame:
+    """Where the time of scoring goes. Reading is the network with our additions to its graph."""
+    model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
+    x, new, rows = data.x_train[:1000], data.x_test[:5000], []
+    bare, _ = timed(partial(authors_forward()[0], new))
+    for name, score, reading in (
+        ("probability", Abstraction(model, LAYERS).fit(x).probability, FeatureReader.read),
+        ("Monitor.score", Monitor(model, LAYERS).fit(x).score, Tap.read),
+    ):
+        score(x[:2])  # to trace it
+        total, spent = _profiled(partial(score, new))
+        rows.append((name, bare, spent(reading) - bare, total - spent(reading)))
+    steps = "forward pass", "projecting or pooling", "checks and tables"
+    return pd.DataFrame(rows, columns=["work", *steps])
 
 
 def fit_profile() -> pd.DataFrame:
     """Where the time of one fit goes. Storing is what reading adds to a bare pass just before."""
     model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:20_000]
-    bare, _ = timed(partial(bare_forward(model, x)[0], x))
-    profiler = cProfile.Profile()
-    total, _ = timed(partial(profiler.runcall, Abstraction(model, LAYERS).fit, x))
-    spent = {entry.code: entry.totaltime for entry in profiler.getstats()}
-    axes = spent[principal_axes.__code__]
+    bare, _ = timed(partial(authors_forward()[0], x))
+    total, spent = _profiled(partial(Abstraction(model, LAYERS).fit, x))
     seconds = {
         "forward pass": bare,
-        "storing the activations": spent[Tap.read.__code__] - bare,
-        "centring, scaling and projecting": spent[fit_extractor.__code__] - axes,
-        "principal axes": axes,
-        "intervals and tables": spent[fit_network.__code__],
+        "storing the activations": spent(Tap.read) - bare,
+        "centring, scaling and projecting": spent(fit_extractor) - spent(principal_axes),
+        "principal axes": spent(principal_axes),
+        "intervals and tables": spent(fit_network),
     }
     seconds["tracing the graph, and checks"] = total - sum(seconds.values())
     return pd.DataFrame(seconds.items(), columns=["step", "seconds"])
@@ -89,7 +125,7 @@ def beside_pgmpy() -> pd.DataFrame:
     codes, theirs = bn.transform(x), bn.to_pgmpy()
     frame = pd.DataFrame(codes, columns=list(theirs.nodes))
     sample, found = frame.head(PGMPY_SAMPLE_ROWS).to_dict("records"), list[float]()
-    times = best_times(
+    times = repeated_times(
         {
             "our score": lambda: bn.network_.probability(codes),
             "their score": lambda: found.extend(map(theirs.get_state_probability, sample)),
@@ -107,16 +143,16 @@ def beside_pgmpy() -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def beside_art() -> pd.DataFrame:
+def beside_art(n_images: int = ATTACKED_IMAGES) -> pd.DataFrame:
     """Two attacks beside stock ART at its default iterations, on the same images in one batch."""
     model = load_network("mnist", "paper")
-    x, rows = load_images("mnist", "paper").x_test[:ATTACKED_IMAGES], []
+    x, rows = load_images("mnist", "paper").x_test[:n_images], []
     for name, target in (("deepfool", 40), ("cwl2", 80)):
         ours, stock = (
             Attacker(name, model, x.shape[1:], implementation=i) for i in ("fast", "art")
         )
         moved, (stock_seconds, reference) = ours(x), timed(partial(stock, x))
-        seconds = best_times({name: partial(ours, x)})[name]
+        seconds = repeated_times({name: partial(ours, x)})[name].median()
         row = at_least(
             f"{name} on {len(x)} images", "stock ART", seconds, stock_seconds, "s", target
         )
@@ -145,7 +181,7 @@ def beside_gaussian_process() -> pd.DataFrame:
         "ours": partial(negative_log_evidence, x, 2 * y - 1, GaussianKernel(np.full(100, 0.01))),
         "peer": partial(process.log_marginal_likelihood, kernel.theta, eval_gradient=True),
     }
-    times, peer = best_times(works, rounds=5), "scikit-learn's GP classifier"
+    times, peer = repeated_times(works, rounds=5), "scikit-learn's GP classifier"
     ours, theirs = map(_peak_megabytes, works.values())
     rows = [
         at_least("SVM evidence and gradient", peer, times["ours"], times["peer"], "s", 15),
