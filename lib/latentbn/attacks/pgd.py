@@ -28,7 +28,7 @@ class CycleSkippingPGD(ProjectedGradientDescentTensorFlowV2):
         # Each input keeps its share in the whole batch's mean loss, and with it ART's rounding.
         shares = np.full(len(x), (-1 if self.targeted else 1) / len(x), np.float32)
         moved, steps_left = x.copy(), np.full(len(x), self.max_iter)
-        visited: dict[tuple[int, bytes], int] = {}
+        visited: dict[tuple[np.intp, bytes], int] = {}
         while (rows := np.flatnonzero(steps_left)).size:
             gradient = self.estimator.weighted_loss_gradient(moved[rows], y[rows], shares[rows])
             stepped = moved[rows] + eps_step[rows] * np.nan_to_num(np.sign(gradient.numpy()))
