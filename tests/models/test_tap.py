@@ -134,7 +134,7 @@ def test_two_inputs_are_refused(keras):
 def test_many_small_batches_keep_their_order_and_repeat_exactly(keras, monkeypatch):
     model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3)])
     x = np.random.default_rng(1).normal(size=(101, 5)).astype("float32")
-    monkeypatch.setattr("latentbn.models.tap.CACHED_VALUES", 20)
+    monkeypatch.setattr("latentbn.models.tap.MAX_BATCH", 8)
     found, (kernel, bias) = lb.logits(model, x), model.get_weights()
     np.testing.assert_allclose(found, x @ kernel + bias, atol=1e-5)
     np.testing.assert_array_equal(found, lb.logits(model, x))

@@ -19,17 +19,17 @@ from latentbn.progress import progress
 
 MAX_BATCH = 1_024
 BATCH_VALUES = 1 << 24  # in the widest tensor; larger batches cost memory and gain little
-CACHED_VALUES = 6 << 20  # in the widest tensor of a tap's batch, so that it stays in the cache
-BATCHES_AT_ONCE = 2  # One runs while the other is prepared or stored.
+# Half-batches suit a small cache, and one runs while the other is prepared or stored.
+BATCHES_AT_ONCE = 2
 Rows = slice | np.ndarray
 
 
-def batch_size(reader: Reader, values: int = BATCH_VALUES, least: int = 4) -> int:
+def batch_size(reader: Reader) -> int:
     """Inputs per batch: fewer for networks with wide layers or long attention.
 
     No clock chooses it, since rounding can depend on it and results must repeat.
     """
-    return int(np.clip(values // reader.widest, least, MAX_BATCH))
+    return int(np.clip(BATCH_VALUES // reader.widest, 4, MAX_BATCH))
 
 
 class Tap:
@@ -74,7 +74,7 @@ class Tap:
         """The function from a span of `index` to its readings, and the batch size."""
         known = self._is_recorded(inputs, slice(None) if index is None else index)
         source = self._recalled if known else self._computed
-        size = MAX_BATCH if known else batch_size(self._reader(inputs), CACHED_VALUES, least=2)
+        size = MAX_BATCH if known else batch_size(self._reader(inputs))
         return lambda span: source(inputs, span if index is None else index[span]), size
 
     def batches(
@@ -82,7 +82,7 @@ class Tap:
     ) -> Iterator[list[np.ndarray]]:
         """Yield the readings batch by batch, for all inputs or for those in `index`."""
         readings, size = self._plan(inputs, index)
-        parts = spans(len(inputs if index is None else index), size)
+        parts = spans(len(inputs if index is None else index), size // BATCHES_AT_ONCE)
         started: deque[Future[list[np.ndarray]]] = deque()
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
             for span in progress(parts, "forward pass"):
