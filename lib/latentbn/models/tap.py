@@ -1,8 +1,8 @@
 """Read a model of any form in batches, naming any input that it cannot take."""
 
-import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,16 @@ from latentbn.progress import progress
 
 MAX_BATCH = 1_024
 BATCH_VALUES = 1 << 24  # in the widest tensor; larger batches cost memory and gain little
+# Half-batches suit a small cache, and one runs while the other is prepared or stored.
+BATCHES_AT_ONCE = 2
 Rows = slice | np.ndarray
 
 
 def batch_size(reader: Reader) -> int:
-    """Inputs per batch: fewer for networks with wide layers or long attention."""
+    """Inputs per batch: fewer for networks with wide layers or long attention.
+
+    No clock chooses it, since rounding can depend on it and results must repeat.
+    """
     return int(np.clip(BATCH_VALUES // reader.widest, 4, MAX_BATCH))
 
 
@@ -77,28 +82,24 @@ class Tap:
     ) -> Iterator[list[np.ndarray]]:
         """Yield the readings batch by batch, for all inputs or for those in `index`."""
         readings, size = self._plan(inputs, index)
-        for span in progress(spans(len(inputs if index is None else index), size), "forward pass"):
-            yield readings(span)
+        parts = spans(len(inputs if index is None else index), size // BATCHES_AT_ONCE)
+        started: deque[Future[list[np.ndarray]]] = deque()
+        with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
+            for span in progress(parts, "forward pass"):
+                started.append(pool.submit(readings, span))
+                if len(started) > BATCHES_AT_ONCE:
+                    yield started.popleft().result()
+            yield from (batch.result() for batch in started)
 
     def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
         """All readings at once, filled in place so that they are in memory only once."""
-        (readings, size), n_rows = (
-            self._plan(inputs, index),
-            len(inputs if index is None else index),
-        )
-        results, lock = list[np.ndarray](), threading.Lock()
-
-        def fill(span: slice) -> None:
-            found = readings(span)
-            with lock:
-                results[:] = results or [new_rows(n_rows, rows.shape[1]) for rows in found]
+        n_rows, start = len(inputs if index is None else index), 0
+        results: list[np.ndarray] = []
+        for found in self.batches(inputs, index):
+            results = results or [new_rows(n_rows, rows.shape[1]) for rows in found]
             for result, rows in zip(results, found, strict=True):
-                result[span] = rows
-
-        # Writing to new memory is slow, so one half-batch is stored while another is computed.
-        halves = spans(n_rows, size // 2)
-        with ThreadPoolExecutor(2) as pool:
-            list(progress(pool.map(fill, halves), "forward pass", len(halves)))
+                result[start : start + len(rows)] = rows
+            start += len(found[0])
         return results
 
 
