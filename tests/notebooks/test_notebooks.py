@@ -148,7 +148,7 @@ def test_13_own_model(results_of):
 def test_14_shows_stored_measurements(results_of):
     found = results_of("14_performance")
     assert (found["from_results"], found["profile"]) == (True, "paper")
-    assert len(found["ratios"]) == 14
+    assert len(found["ratios"]) == 17
     assert found["largest_change"] <= 0.01
 
 

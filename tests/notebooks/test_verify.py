@@ -110,7 +110,7 @@ def test_what_counts_as_a_drift(tmp_path):
         )
         return [line.removeprefix("paper/99_mine/").split(":")[0] for line in lines]
 
-    assert drift(a=[1.04, float("nan")], timed_seconds=3, from_results=True) == []
+    assert drift(a=[1.04, float("nan")], from_results=True) == []
     assert drift(a=[1.06, 2], word="no") == ["a/0", "a/1", "word"]
     assert drift(a=[float("nan")], new=1) == ["a/0", "a/1", "new"]
     assert drift(changed={"n_fit": 1001}) == ["changed/n_fit"]

@@ -12,7 +12,6 @@ from latentbn.atomic import atomic_path
 from latentbn.errors import InputError
 from latentbn.study.data import paths
 
-TIMED = "timed_"  # starts the names of results that depend on the machine's speed
 TOLERANCES = "tolerances.csv"
 _ABSENT = "absent"
 
@@ -23,12 +22,12 @@ def committed() -> Path:
 
 
 def read_results(path: Path) -> dict[str, Any]:
-    """The values of a `results.json`, or of an expected file, that can be compared."""
+    """The values of a `results.json` or an expected file, whichever route made them."""
     try:
         values = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Write it again with --record.") from error
-    return {k: v for k, v in values.items() if k != "from_results" and not k.startswith(TIMED)}
+    return {k: v for k, v in values.items() if k != "from_results"}
 
 
 def expected_file(folder: Path, profile: str, notebook: str) -> Path:
