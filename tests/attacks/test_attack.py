@@ -150,3 +150,19 @@ def test_remembered_answers_are_those_of_the_input_and_label_asked_for(heads, x)
         alone = classifier.class_gradient(x[[row]], label)
         np.testing.assert_allclose(alone[0, 0], together[row, label], atol=1e-6)
         alone += 1  # ART edits what it is given.
+
+
+def test_kept_loss_gradients_are_stock_arts_whichever_rows_move(heads, x):
+    ours, stock = (Attacker("fgsm", heads[0], (8, 8, 1), implementation=i) for i in ("fast", "art"))
+    rng, moved, y = (
+        np.random.default_rng(0),
+        x.copy(),
+        np.eye(4, dtype="float32")[np.arange(12) % 4],
+    )
+    for size in (12, 12, 12, 5, 1, 1, 12):
+        moved[rng.random(12) < 0.4] *= 0.9
+        y[rng.integers(12)] = y[rng.integers(12)]
+        found, expected = (
+            a.classifier.loss_gradient(moved[:size], y[:size]) for a in (ours, stock)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-7)

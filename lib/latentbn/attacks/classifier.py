@@ -42,6 +42,8 @@ class MarginLoss(keras.losses.Loss):
 class CompiledClassifier(TensorFlowV2Classifier):
     """ART's classifier, computing the same values in graph mode, and more for our attacks."""
 
+    _last_gradients = np.empty(0), np.empty(0)
+
     def _compile(self, function: Callable[..., Any], labelled: bool) -> Callable[..., Any]:
         shapes = self.input_shape, *[(self.nb_classes,)] * labelled
         traced = compiled(function, *shapes)
@@ -62,13 +64,6 @@ class CompiledClassifier(TensorFlowV2Classifier):
     @cached_property
     def _scores(self) -> Callable[..., Any]:
         return self._compile(self.model, labelled=False)
-
-    @cached_property
-    def _loss_gradient(self) -> Callable[..., Any]:
-        def gradient(x: Any, y: Any) -> Any:
-            return tf.gradients(self.loss_object(y, self.model(x)), x)[0]
-
-        return self._compile(gradient, labelled=True)
 
     @cached_property
     def weighted_loss_gradient(self) -> Callable[..., Any]:
@@ -96,10 +91,22 @@ class CompiledClassifier(TensorFlowV2Classifier):
         return np.concatenate([self._scores(x[i : i + batch_size]) for i in starts])
 
     def loss_gradient(self, x: Any, y: Any, **kwargs: Any) -> Any:
-        gradient = self._loss_gradient(x, y)
-        if len(x) == 1:  # `compiled` ran it twice, which halved its part in the mean loss.
-            gradient *= 2
-        return gradient.numpy() if isinstance(x, np.ndarray) else gradient
+        """The mean loss's gradient. An input that has not moved since the last call keeps its own.
+
+        On a saturated softmax, PGD leaves half of MNIST where it is for all its steps.
+        """
+        inputs, labels = np.array(x, np.float32), np.array(y, np.float32)
+        asked = np.hstack([inputs.reshape(len(x), -1), labels])
+        before, known = self._last_gradients
+        if before.shape == asked.shape:
+            rows, gradient = np.flatnonzero((asked != before).any(axis=1)), known.copy()
+        else:
+            rows, gradient = np.arange(len(x)), np.empty_like(inputs)
+        if rows.size:
+            shares = np.full(len(rows), 1 / len(x), np.float32)
+            gradient[rows] = self.weighted_loss_gradient(inputs[rows], labels[rows], shares)
+        self._last_gradients = asked, gradient.copy()
+        return gradient if isinstance(x, np.ndarray) else tf.constant(gradient)
 
     def class_gradient(self, x: np.ndarray, label: Any = None, **kwargs: Any) -> np.ndarray:
         identity = np.eye(self.nb_classes, dtype=np.float32)
