@@ -233,7 +233,7 @@ def test_opening_a_notebook_writes_no_stub_over_earlier_results(tiny):
 
 def test_an_edited_parameters_cell_is_not_written_back(tiny, capsys):
     notebook = nbformat.read(source := runner.find_notebooks()[0], 4)
-    results = '{"profile": "paper", "changed": {"seed": 1}}'
+    results = '{"profile": "paper", "changed_settings": {"seed": 1}}'
     notebook.cells[2].source = f"(folder / 'results.json').write_bytes(b'{results}')"
     nbformat.write(notebook, source)
     before = source.read_bytes()

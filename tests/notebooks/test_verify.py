@@ -100,7 +100,12 @@ def test_every_column_of_both_stored_sweeps_is_held(name, tmp_path):
 
 
 def test_what_counts_as_a_drift(tmp_path):
-    old = {"profile": "paper", "a": [1.0, float("nan")], "word": "yes", "changed": {"n_fit": 1000}}
+    old = {
+        "profile": "paper",
+        "a": [1.0, float("nan")],
+        "word": "yes",
+        "changed_settings": {"n_fit": 1000},
+    }
     expected.record(old, "99_mine", tmp_path)
 
     def drift(**changes):
@@ -113,7 +118,7 @@ def test_what_counts_as_a_drift(tmp_path):
     assert drift(a=[1.04, float("nan")], from_results=True) == []
     assert drift(a=[1.06, 2], word="no") == ["a/0", "a/1", "word"]
     assert drift(a=[float("nan")], new=1) == ["a/0", "a/1", "new"]
-    assert drift(changed={"n_fit": 1001}) == ["changed/n_fit"]
+    assert drift(changed_settings={"n_fit": 1001}) == ["changed_settings/n_fit"]
     (tmp_path / "tolerances.csv").write_bytes(b"pattern,relative,absolute\n*/a/0,0.5,\n")
     assert drift(a=[1.4, float("nan")]) == []
     (tmp_path / "tolerances.csv").write_bytes(b"pattern,relative\n*,much\n")

@@ -65,9 +65,11 @@ def _check_and_keep(args: argparse.Namespace, folder: Path, notebook: Path, resu
     found = expected.read_results(results / paths.RESULTS_FILE)
     lines = expected.drift(found, notebook.stem, folder) if args.verify else []
     print(*(f"drifted: {line}\n" for line in lines), sep="", end="", flush=True)
-    if "changed" in found and (args.refresh or (args.record and not args.expected)):
+    if (changed := found.get("changed_settings")) and (
+        args.refresh or (args.record and not args.expected)
+    ):
         raise InputError(
-            f"{notebook.name} has another {min(found['changed'])} than the committed results, so "
+            f"{notebook.name} has another {min(changed)} than the committed results, so "
             f"it is not written back. Its own are in {results}."
         )
     if args.refresh:

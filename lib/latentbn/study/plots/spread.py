@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from latentbn.plots.style import PALETTE, shared_legend
 
@@ -28,8 +28,10 @@ def cell_spread(values: pd.DataFrame, published: pd.Series, nearest: pd.Series) 
         ax.set(xscale="log", title=panel, ylim=(len(cells) - 0.4, -0.6))
         ax.set_yticks(places, cells)
         low, high = ax.get_xlim()
-        ax.xaxis.set_major_locator(LogLocator(subs=(1, 3) if high / low < 500 else (1,)))
+        decades = LogLocator(subs=(1, 3) if high / low < 500 else (1,))
+        ax.xaxis.set_major_locator(MaxNLocator(4) if high / low < 10 else decades)
         ax.xaxis.set_major_formatter("{x:g}")
+        ax.tick_params(axis="x", labelsize=8)
         ax.tick_params(axis="x", which="minor", labelbottom=False)
     for ax in axes[len(panels) :]:
         ax.remove()

@@ -79,7 +79,7 @@ def drift(found: dict[str, Any], notebook: str, folder: Path) -> list[str]:
         new, old = now.get(name, _ABSENT), before.get(name, _ABSENT)
         relative, absolute = next(rule for pattern, *rule in rules if fnmatchcase(name, pattern))
         if name.startswith(
-            f"{prefix}/changed/"
+            f"{prefix}/changed_settings/"
         ):  # Settings are exact, but for the file's rounding.
             relative, absolute = 1e-5, 0
         if {type(new), type(old)} <= {int, float}:

@@ -62,7 +62,7 @@ class Run:
         self.profile = get_profile("paper" if from_results else profile)
         self.from_results = from_results
         self.results: dict[str, Any] = {"profile": self.profile.name, "from_results": from_results}
-        self.results |= {"changed": self.changed} if self.changed else {}
+        self.results |= {"changed_settings": self.changed} if self.changed else {}
         claim_process()
         use_style()
         clear_leftovers(self.folder)
@@ -119,9 +119,11 @@ class Run:
         width = round(CAPTION_CHARACTERS_PER_INCH * figure.get_figwidth())
         caption = textwrap.fill(self._caption(basis), width)
         figure.text(0, -0.01, caption, size=8, color="0.35", va="top", parse_math=False)
+        figure.set_layout_engine(None)  # With this and the box, saving draws only once.
+        box = figure.get_tightbbox().padded(0.1)
         for suffix in ("png", "pdf"):
             with atomic_path(self.folder / f"{name}.{suffix}") as path:
-                figure.savefig(path, dpi=130, bbox_inches="tight")
+                figure.savefig(path, dpi=130, bbox_inches=box)
         plt.close(figure)
         shown = io.BytesIO()
         with Pillow.open(self.folder / f"{name}.png") as full:
