@@ -23,6 +23,7 @@ APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, APPENDIX_GROUPS), star
 _KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack"]
 _CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markersize": 4}
 _BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
+VISIBLE_SHARE = 0.04  # of its axis; a panel with only lower bars says how low
 _RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
 
 
@@ -67,8 +68,6 @@ def _bars(
         ax.plot(
             places.index(place) + 0.8 * ((hues.index(hue) + 0.5) / len(hues) - 0.5), value, **_CROSS
         )
-    for place in rows[x][rows.groupby(x)[distance].transform("max") == 0].unique():
-        ax.text(places.index(place), 0, "all 0", ha="center", va="bottom", size=8, color="0.3")
     ax.set_xticks(range(len(places)), places, parse_math=False)
     ax.set(xlabel="", xlim=(-0.5, len(places) - 0.5))
     return bool(len(marked))
@@ -93,16 +92,21 @@ def _panels(
     for tick in () if ticks is None else ticks.itertuples():
         span = tick.top_tick, tick.top_tick + tick.step
         bands[DATASET_TITLES.get(tick.dataset, tick.dataset), tick.distance] = span
-    crossed = False
+    crossed, largest = False, {}
     for line, (dataset, distance) in zip(axes, lines, strict=True):
         for ax, column in zip(line, columns, strict=True):
             rows = table[(table["dataset"] == dataset) & (table[across] == column)]
             crossed |= _bars(ax, rows, x, places, distance, colours)
             if (dataset, distance) in bands:
                 ax.axhspan(*bands[dataset, distance], linewidth=0.6, **_BAND)
+            largest[ax] = rows[distance].max()
             ax.set_ylabel(f"{dataset}\n{distance}", parse_math=False)
             ax.label_outer()
         line[0].set_ylim(0, 1.05 * max(ax.dataLim.y1 for ax in line) or 1)
+    for ax, value in largest.items():
+        if value < VISIBLE_SHARE * ax.get_ylim()[1]:
+            note = f"at most {value:.2g}" if value else "all 0"
+            ax.text(0.5, 0.1, note, transform=ax.transAxes, ha="center", size=8, color="0.3")
     for ax, column in zip(axes[0], columns, strict=True):
         ax.set_title(column, parse_math=False)
     keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
