@@ -15,9 +15,9 @@ from latentbn.svm.classifier import MAX_ROWS
 ROOT = Path(__file__).parents[1]
 README = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
 NAMES = (
-    r"\]\([^)]*\)|\[\d\d\]|\(20\d\d\)|CIFAR-10|\bL[12]\b|CC BY 4\.0|Python 3\.\d+ to 3\.\d+"
+    r"(\[\d\d)?\]\([^)]*\)|\(20\d\d\)|CIFAR-10|\bL[12]\b|CC BY 4\.0|Python 3\.\d+ to 3\.\d+"
     r"|(Figure|Table|Algorithm|Equation|Example|Section|[Nn]otebook|status)s? [\d.]+"
-    r"((, | and | to )\d+)*|--scale 1/255"
+    r"((, | and | to )\d+)*"
 )
 NUMBER = r"\S*\d\S*|\b(?:three|four|five|six|seven|eight|nine|ten|twice|half)\b"
 
@@ -50,13 +50,14 @@ def reproduction():
 def verdicts():
     for claim, word, cases in stored("verdicts")[["claim", "verdict", "cases"]].to_numpy():
         yield f"| {claim} | {word} | {cases} |"
-    found = results(9)
-    yield f"an AUROC of {min(found['best_auroc'].values()):.2f} to {max(found['best_auroc'].values()):.2f}"
+    best = results(9)["best_auroc"].values()
+    yield f"an AUROC of {min(best):.2f} to {max(best):.2f}"
 
 
 def extensions():
     fidelity, patched = results(15)["fidelity"], results(15)
-    yield f"{fidelity['mnist']:.1%} of the MNIST network's predictions and {fidelity['cifar10']:.0%}"
+    yield f"{fidelity['mnist']:.1%} of the MNIST network's"
+    yield f"{fidelity['cifar10']:.0%} of the CIFAR-10 network's"
     assert patched["missed"] == patched["false_alarms"] == 0
     yield f"{results(12)['gain_over_real']:.1f} times the coverage"
     assert results(12)["changed"]["generated"] == 0
@@ -78,7 +79,8 @@ def speed():
     fit, probability, *_ = stored("benchmark_forward")["ratio"]
     yield f"Scoring costs {probability:.2f} forward passes and fitting {fit:.2f}"
     pgmpy = round(stored("benchmark_pgmpy")["ratio"][0], -3)
-    yield f"about {pgmpy:,.0f} times as fast as in pgmpy, extrapolated from {PGMPY_SAMPLE_ROWS} rows"
+    yield f"about {pgmpy:,.0f} times as fast as in pgmpy"
+    yield f"extrapolated from {PGMPY_SAMPLE_ROWS} rows"
 
 
 def facts():
