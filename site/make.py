@@ -114,7 +114,7 @@ def scorecard(source: Path) -> list[str]:
     table = pd.read_csv(source / "data/results/scorecard.csv")
     counts = ", ".join(f"{n} {verdict}" for verdict, n in table["verdict"].value_counts().items())
     columns = ["item", "verdict", "quantity", "published", "ours", "ratio", "note", "work"]
-    html = table[columns].to_html(index=False, na_rep="", float_format="{:.3g}".format)
+    html = table[columns].to_html(index=False, na_rep="", float_format="{:,g}".format)
     return [
         "## Scorecard",
         f"Of {len(table)} rows: {counts}. [Notebook 17](notebooks/17_scorecard.md) makes the "

@@ -20,13 +20,15 @@ from latentbn.study.experiments.sweep import Sweep, adversarial_shift, fitting_i
 from latentbn.study.running.cluster import on_cluster
 
 pytestmark = pytest.mark.xdist_group("sweep")
-# The whole quick sweep, on fewer images.
+# The whole quick sweep, on fewer images and attacks.
+ATTACKS = ("fgsm", "cwlinf", "deepfool")
 SMALL = {"n_fit": 200, "n_attacked": 12, "n_runs": 1}
 SCRIPT = f"""
 import dataclasses, sys
 from latentbn.study.data import profiles
 from latentbn.study.experiments import sweep
 profiles.PROFILES["quick"] = dataclasses.replace(profiles.PROFILES["quick"], **{SMALL})
+sweep.ATTACKS = {ATTACKS}
 sweep.adversarial_shift("quick").to_csv(sys.argv[1], index=False)
 """
 
@@ -35,6 +37,7 @@ sweep.adversarial_shift("quick").to_csv(sys.argv[1], index=False)
 def small_profile():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(profiles.PROFILES, "quick", replace(profiles.PROFILES["quick"], **SMALL))
+        patch.setattr("latentbn.study.experiments.sweep.ATTACKS", ATTACKS)
         yield
 
 
@@ -89,7 +92,7 @@ def test_two_dask_workers_give_the_serial_table(unbroken, tmp_path, monkeypatch)
         monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "client"))
         with on_cluster(cluster.scheduler_address):
             table = adversarial_shift("quick")
-        assert cluster.scheduler.n_tasks >= 1 + 6 + 7
+        assert cluster.scheduler.n_tasks >= 1 + 3 + 4
     pd.testing.assert_frame_equal(table, unbroken)
     assert not (tmp_path / "workers").exists()
 

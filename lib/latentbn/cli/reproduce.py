@@ -11,7 +11,7 @@ from latentbn.errors import InputError
 from latentbn.study.data import paths
 from latentbn.study.data.profiles import PROFILES, get_profile
 
-ATTACK_MINUTES = 90
+ATTACK_MINUTES = 120
 DRIFTED = 1
 
 
