@@ -91,7 +91,8 @@ def test_every_column_of_both_stored_sweeps_is_held(name, tmp_path):
         with matplotlib.rc_context():
             run = Run(notebook, "paper", tmp_path)
         run.experiment(name, lambda: changed)
-        return expected.drift(committed | {name: run.results[name]}, notebook, expected.committed())
+        found = expected.read_results(run.folder / "results.json")
+        return expected.drift(committed | found, notebook, expected.committed())
 
     assert drift(table) == []
     for column, factor in zip(DISTANCES, [0.7, 1.3] * 5, strict=True):
