@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import latentbn as lb
+from latentbn.analysis.attacked import attacked_images
 from latentbn.attacks.attack import Attacker
 from latentbn.attacks.settings import ATTACKS
+from latentbn.models.portable import portable
 
 pytestmark = pytest.mark.filterwarnings("error::latentbn.errors.LatentbnWarning")
 W = np.array([1.0, -0.5, 0.25, 2.0], "float32")
@@ -135,3 +137,10 @@ def test_a_model_with_no_input_gradient_is_refused(keras, name):
 def test_a_default_size_on_another_scale_draws_a_warning(linear, name, arguments, advice):
     with pytest.warns(lb.LatentbnWarning, match=advice):
         lb.attack(name, linear, 255 * X, **arguments)
+
+
+def test_a_cached_attack_draws_the_warning_again(linear, tmp_path, monkeypatch):
+    monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path))
+    for _ in range(2):
+        with pytest.warns(lb.LatentbnWarning, match="pass eps=25.5"):
+            attacked_images(portable(linear, X), "fgsm", 255 * X, clip_values=(0, 255))

@@ -55,3 +55,15 @@ def test_whole_rounds_of_a_cycle_are_skipped(model, x):
 def test_pgd_gives_arts_images_on_the_papers_networks(full_data, dataset):
     model, data = datasets.load_network(dataset, "paper"), datasets.load_images(dataset, "paper")
     np.testing.assert_array_equal(*both(model, data.x_test[:3]))
+
+
+@pytest.mark.parametrize("name", ["fgsm", "pgdlinf", "pgdl2", "cwlinf", "cwl2", "deepfool"])
+def test_batches_side_by_side_give_the_same_inputs_as_in_turn(model, x, name):
+    together, in_turn = (Attacker(name, model, (6,), batch_size=4) for _ in range(2))
+    assert together.side_by_side
+    in_turn.side_by_side = False
+    np.testing.assert_array_equal(together(x), in_turn(x))
+
+
+def test_batches_with_random_starts_take_turns(model):
+    assert not Attacker("pgdlinf", model, (6,), num_random_init=1).side_by_side

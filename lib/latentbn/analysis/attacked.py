@@ -39,10 +39,7 @@ def _attack_chunk(
 
     key = key_of([model, id(model.load()), name, x.shape[1:], settings])
     if not (attacker := _latest.get(key)):
-        # The paper's sizes are left to the attacker, which warns where they do not suit the inputs.
-        given = {
-            k: v for k, v in settings.items() if not np.array_equal(v, SETTINGS[name].get(k, ()))
-        }
+        given = dict(settings)
         form = keras_form(model.load(), given.pop("head", None))
         attacker = Attacker(name, form, x.shape[1:], **given)
         _latest.clear()
@@ -54,6 +51,12 @@ def attacked_images(
     model: Portable, name: str, x: np.ndarray, chunk: int | None = None, **settings: Any
 ) -> np.ndarray:
     """As `latentbn.attack`, but resumable, and in parallel under `joblib.parallel_config`."""
+    from latentbn.attacks import checks
+
+    # Here and not in a task, so that a cached result or a worker does not swallow the warning.
+    checks.require_settings(settings, may_be_unbounded=name.startswith("pgd"))
+    bounds = checks.as_bounds(settings.get("clip_values", (0, 1)), x.shape[1:])
+    checks.warn_if_ill_sized(name, settings, bounds, x)
     stock = settings.get("implementation", "fast") != "fast"
     chunk = chunk or (SLOW_CHUNK_IMAGES if stock and name in SLOW_IN_ART else CHUNK_IMAGES)
     revision = [REVISIONS[name]] if name in REVISIONS and not stock else []

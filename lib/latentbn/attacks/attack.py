@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -18,16 +19,20 @@ from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFl
 from latentbn.attacks.pgd import CycleSkippingPGD
 from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
+from latentbn.inputs.arrays import spans
 from latentbn.inputs.labels import as_labels
 from latentbn.models.forms import as_model, keras_form
-from latentbn.models.keras.backend import keras, tf
-from latentbn.models.tap import Tap
+from latentbn.models.keras.backend import keras
+from latentbn.models.tap import BATCHES_AT_ONCE, Tap
 from latentbn.progress import progress
 
 # isort: split
 from art.attacks import evasion
 
 BATCH_SIZE = 64
+BATCHES_PER_TICK = 8  # of the progress bar
+# With other settings ART may draw random numbers or keep state, so batches must take turns.
+_STATELESS = {"batch_size", "confidence", "eps", "eps_step", "max_iter"}
 IMPLEMENTATIONS = ("fast", "art", "art_compiled")
 _STOCK = {
     "fgsm": evasion.FastGradientMethod,
@@ -69,7 +74,7 @@ class Attacker:
         # Without bounds, only the first inputs tell whether the default sizes suit them.
         self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
         logits = keras_form(model).logits_function(shape)
-        checks.require_gradient(logits, shape)
+        n_classes = checks.differentiable_logits(logits, shape).shape[1]
 
         def scores(x: Any, training: bool = False) -> Any:
             return logits(x) if output == "logits" else keras.activations.softmax(logits(x))
@@ -78,7 +83,7 @@ class Attacker:
         wrapper = TensorFlowV2Classifier if implementation == "art" else CompiledClassifier
         self.classifier = wrapper(
             model=scores,
-            nb_classes=logits(tf.zeros((1, *shape))).shape[1],
+            nb_classes=n_classes,
             input_shape=shape,
             loss_object=MarginLoss() if fast and name == "pgdl2" else loss,
             clip_values=checks.for_art(self.bounds),
@@ -88,6 +93,7 @@ class Attacker:
         # ART's CarliniLInfMethod has no bound, so results beyond it count as failures.
         self.late_bound = settings.pop("eps") if name == "cwlinf" and not fast else None
         self.batch_size = settings["batch_size"]
+        self.side_by_side = fast and set(settings) <= _STATELESS
         method = (_STOCK | _FAST if fast else _STOCK)[name]
         self.method = _configured(name, method, self.classifier, settings)
 
@@ -95,16 +101,23 @@ class Attacker:
         low, high = self.bounds
         checks.require_within(x, self.bounds)
         if self._unchecked:
-            width = np.ptp(x) if self.clip_values is None else np.max(high - low)
-            checks.warn_if_ill_sized(*self._unchecked, float(width))
+            checks.warn_if_ill_sized(*self._unchecked, self.bounds, x)
             self._unchecked = None
         labels = self.classifier.predict(x).argmax(axis=1) if labels is None else labels
         one_hot = np.eye(self.classifier.nb_classes, dtype=np.float32)[labels]
-        moved = np.clip(self.method.generate(x.copy(), one_hot), low, high).astype(np.float32)
+        moved = np.clip(self._generate(x.copy(), one_hot), low, high).astype(np.float32)
         if self.late_bound is not None:
             beyond = np.abs(moved - x).reshape(len(x), -1).max(axis=1) > self.late_bound
             moved[beyond] = x[beyond]
         return moved
+
+    def _generate(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if not self.side_by_side:
+            return self.method.generate(x, y)
+        # A batch thins out as its inputs finish, and alone it would then leave cores idle.
+        with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
+            parts = spans(len(x), self.batch_size)
+            return np.concatenate([*pool.map(lambda s: self.method.generate(x[s], y[s]), parts)])
 
 
 def _configured(
@@ -145,12 +158,11 @@ def attack(
     inputs = model.inputs(x)
     attacker = Attacker(name, model, inputs.shape, clip_values, implementation, output, **settings)
     labels = None if y is None else as_labels(y, len(inputs), attacker.classifier.nb_classes)
-    size = attacker.batch_size
-    spans = [slice(start, start + size) for start in range(0, len(inputs), size)]
+    size = attacker.batch_size * (BATCHES_PER_TICK if attacker.side_by_side else 1)
     moved = np.concatenate(
         [
             attacker(inputs.take(s), None if labels is None else labels[s])
-            for s in progress(spans, name)
+            for s in progress(spans(len(inputs), size), name)
         ]
     )
     return moved.reshape(x.shape) if isinstance(x, np.ndarray) else moved

@@ -75,8 +75,8 @@ def require_within(x: np.ndarray, bounds: Bounds) -> None:
         )
 
 
-def require_gradient(logits: Callable[[Any], Any], shape: tuple[int, ...]) -> None:
-    """Refuse a model whose output has no gradient with respect to its input."""
+def differentiable_logits(logits: Callable[[Any], Any], shape: tuple[int, ...]) -> Any:
+    """The logits of a blank batch. Refuses a model whose output has no gradient by its input."""
     x = tf.zeros((2, *shape))
     try:
         with tf.GradientTape() as tape:
@@ -91,11 +91,13 @@ def require_gradient(logits: Callable[[Any], Any], shape: tuple[int, ...]) -> No
             "Embedding, a lookup, rounding or a cast to integers has none. Attack the part of the "
             "model after that layer."
         )
+    return scores
 
 
-def warn_if_ill_sized(name: str, given: Mapping[str, Any], width: float) -> None:
-    """Warn where a default size does not suit the `width` of the inputs' range, or a given eps."""
-    defaults = SETTINGS[name]
+def warn_if_ill_sized(name: str, given: Mapping[str, Any], bounds: Bounds, x: np.ndarray) -> None:
+    """Warn where a default size does not suit a given eps, or the range: unbounded, that of `x`."""
+    defaults, width = SETTINGS[name], np.max(bounds[1] - bounds[0])
+    width = np.ptp(x) if np.isinf(width) else width
     settings = {**defaults, **given}
     if "eps" in defaults and "eps" not in given:
         if width == 0 or 1 / RANGE_TOLERANCE <= width <= RANGE_TOLERANCE:

@@ -1,6 +1,7 @@
 """Three attacks beside Foolbox's, with setting up and tracing counted on both sides."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -12,15 +13,16 @@ from latentbn.attacks.attack import Attacker, attack, attack_report
 from latentbn.errors import InputError
 from latentbn.models.forms import keras_form
 from latentbn.models.keras.backend import keras, tf
+from latentbn.models.tap import BATCHES_AT_ONCE
 from latentbn.study.benchmarks.measure import at_least, timed
 from latentbn.study.data.datasets import load_images, load_network
 
 # Ours: Foolbox's class, its settings, its batch size, and the speed-up that we aim at.
-# Its DeepFool waits for a batch's slowest image, so only the other two gain from large batches.
+# Like ours it runs two batches at a time, in the size that was fastest on training images.
 PEERS: dict[str, tuple[str, dict[str, Any], int, float]] = {
     "deepfool": ("L2DeepFoolAttack", {}, 64, 4),
-    "cwl2": ("DDNAttack", {}, 256, 3),
-    "pgdlinf": ("LinfPGD", {"abs_stepsize": 0.01, "steps": 100, "random_start": False}, 256, 1.3),
+    "cwl2": ("DDNAttack", {}, 96, 3),
+    "pgdlinf": ("LinfPGD", {"abs_stepsize": 0.01, "steps": 100, "random_start": False}, 96, 1.3),
 }
 CHEAPER = {"deepfool": {"candidates": 3}, "cwl2": {"steps": 50}, "pgdlinf": {"steps": 40}}
 L2_ALLOWANCE = {"deepfool": 1, "cwl2": 1.05, "pgdlinf": np.inf}  # PGD is bounded in L-infinity.
@@ -51,9 +53,12 @@ def _theirs(name: str, model: Any, logits: Any, x: np.ndarray, **changes: Any) -
     bound = {"epsilon": 0.1} if name == "pgdlinf" else {}
     batches = [tf.constant(x[i : i + size]) for i in range(0, len(x), size)]
     wrapped = foolbox.TensorFlowModel(frozen, (0, 1), device=batches[0].device)
-    return np.concatenate(
-        [method.run(wrapped, b, tf.argmax(frozen(b), 1), **bound) for b in batches]
-    )
+
+    def run(batch: Any) -> Any:
+        return method.run(wrapped, batch, tf.argmax(frozen(batch), 1), **bound)
+
+    with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
+        return np.concatenate(list(pool.map(run, batches)))
 
 
 def foolbox_runs(n_images: int = 192, rounds: int = 3) -> pd.DataFrame:

@@ -57,19 +57,19 @@ def authors_forward() -> tuple[Callable[[np.ndarray], Any], str]:
     return forward, f"forward pass, batches of {size}"
 
 
-def beside_forward_pass() -> pd.DataFrame:
+def beside_forward_pass(rounds: int = 3) -> pd.DataFrame:
     """Fitting, from a new object each time, scoring and comparing."""
     model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
     x, new = data.x_train[:20_000], data.x_test
     forward, peer = authors_forward()
     bn, monitor = Abstraction(model, LAYERS).fit(x[:2000]), Monitor(model, LAYERS).fit(x[:2000])
     fit = repeated_times(
-        {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}
+        {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}, rounds
     )
     monitor.calibrate(x[2000:4000])
     works = {"probability": bn.probability, "bare": forward, "Monitor.score": monitor.score}
     works["Monitor.compare"] = monitor.compare
-    score = repeated_times({name: partial(work, new) for name, work in works.items()})
+    score = repeated_times({name: partial(work, new) for name, work in works.items()}, rounds)
     rows = [at_most("Fit PCA on 20,000 inputs", peer, fit["ours"], fit["bare"], "s", 1.4)]
     rows += [
         at_most(f"{name} on 10,000 inputs", peer, score[name], score["bare"], "s", target)
