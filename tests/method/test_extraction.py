@@ -1,9 +1,8 @@
 import tracemalloc
-import warnings
 
 import numpy as np
 import pytest
-from sklearn.decomposition import PCA, KernelPCA
+from sklearn.decomposition import PCA, FastICA, KernelPCA
 from sklearn.preprocessing import scale
 
 import latentbn as lb
@@ -81,17 +80,21 @@ def test_dead_neurons_and_low_rank_stay_finite(kind):
     assert not fit(kind, np.full((50, 2), 0.3))[1].any()
 
 
-def test_ica_starts_again_where_the_default_algorithm_cycles(monkeypatch):
-    def failures():
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            for seed in range(12):
-                fit("ica", np.random.default_rng(seed).normal(size=(200, 3)))
-        return len(caught)
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", EXTRACTIONS)
+@pytest.mark.parametrize("seed", range(8))
+def test_rounding_does_not_choose_the_features_of_nearly_gaussian_neurons(kind, seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.normal(size=(200, 3)) @ rng.normal(size=(3, 8))
+    rounded = rows * (1 + 1e-6 * rng.normal(size=rows.shape))
+    np.testing.assert_allclose(fit(kind, rows)[1], fit(kind, rounded)[1], atol=0.02)
 
-    with_restarts = failures()
-    monkeypatch.setattr(extraction, "ICA_ATTEMPTS", ("parallel",))
-    assert with_restarts < failures()
+
+def test_scikit_learns_plain_ica_stays_at_our_solution():
+    features = fit("ica", mixed(2000, 10)[1])[1].astype(float)
+    np.testing.assert_allclose(np.cov(features.T, bias=True), np.eye(3), atol=1e-3)
+    plain = FastICA(whiten=False, w_init=np.eye(3)).fit(features)
+    np.testing.assert_allclose(np.abs(plain.components_), np.eye(3), atol=0.02)
 
 
 def test_ica_that_does_not_converge_names_the_layer(monkeypatch):

@@ -50,6 +50,11 @@ def _lanczos(
     return values, vectors
 
 
+def with_positive_peaks(axes: np.ndarray) -> np.ndarray:
+    """Each column turned so that its largest loading is positive, as in scikit-learn's PCA."""
+    return axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+
+
 def principal_axes(
     centred: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -66,5 +71,4 @@ def principal_axes(
     rank = int(np.sum(values[:count] > max(RANK_TOLERANCE * values[0], 0)))
     variances, axes = np.zeros(count), np.zeros((width, count))
     variances[:rank], axes[:, :rank] = values[:rank], vectors[:, :rank]
-    # scikit-learn's convention: the largest loading of each axis is positive.
-    return variances, axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(count)])
+    return variances, with_positive_peaks(axes)

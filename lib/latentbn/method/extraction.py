@@ -16,7 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from latentbn.errors import LatentbnWarning
 from latentbn.method.discriminant import discriminant_axes
-from latentbn.method.eigen import principal_axes, row_blocks
+from latentbn.method.eigen import principal_axes, row_blocks, with_positive_peaks
 
 EXTRACTIONS = ("pca", "ica", "rbf_kpca")  # the paper's
 DISCRIMINANT = "discriminant"
@@ -24,8 +24,7 @@ ALL_EXTRACTIONS = (*EXTRACTIONS, DISCRIMINANT)
 N_LANDMARKS = 1_000
 KERNEL_BLOCK_ROWS = 1_024
 ICA_MAX_ITERATIONS = 1_000
-# The default updates all components at once, and can cycle where one at a time settles.
-ICA_ATTEMPTS = ("parallel", "deflation", "deflation", "deflation")
+ICA_STEP = 0.2  # of Newton's
 
 
 @dataclass(frozen=True)
@@ -108,24 +107,34 @@ def _centre(rows: np.ndarray, standardise: bool) -> tuple[np.ndarray, np.ndarray
     return origin + shift, scale, float(np.sum(variance * gain**2)) or 1.0
 
 
+def _short_step(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """FastICA's log-cosh contrast, with a slope that makes it Hyvarinen's stabilised form.
+
+    The fixed points are the same. Whole steps jump about where sources are nearly Gaussian, and
+    rounding then decides which solution they land on.
+    """
+    squashed = np.tanh(sources)
+    beta, slope = (sources * squashed).mean(axis=-1), (1 - squashed**2).mean(axis=-1)
+    return squashed, beta - (beta - slope) / ICA_STEP
+
+
 def _unmixing(scores: np.ndarray, layer: str, rng: np.random.Generator) -> np.ndarray:
     """FastICA's matrix from principal scores to independent sources of unit variance."""
-    starts = np.random.RandomState(rng.integers(2**31))
-    for algorithm in ICA_ATTEMPTS:
-        ica = FastICA(algorithm=algorithm, max_iter=ICA_MAX_ITERATIONS, random_state=starts)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)
-            ica.fit(scores.astype(np.float64))
-        if ica.n_iter_ < ICA_MAX_ITERATIONS:
-            break
-    else:
+    # scikit-learn's own whitening would take each score's sign from rounding errors.
+    spread = scores.std(axis=0, dtype=np.float64)
+    ica = FastICA(whiten=False, fun=_short_step, tol=1e-4 * ICA_STEP**2,
+                  max_iter=ICA_MAX_ITERATIONS, random_state=rng.integers(2**31))  # fmt: skip
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        ica.fit(scores / spread)
+    if ica.n_iter_ >= ICA_MAX_ITERATIONS:
         warnings.warn(
             f"FastICA did not converge on layer {layer!r}, so its features are an arbitrary "
             "rotation of the principal components. Try more inputs, or extraction='pca'.",
             LatentbnWarning,
             stacklevel=4,
         )
-    return ica.components_.T
+    return with_positive_peaks(ica.components_.T) / spread[:, None]
 
 
 def _unscaled(
