@@ -56,6 +56,23 @@ def test_density_intervals_cut_a_shallow_valley_away_from_the_median(seed):
     assert fit_cuts(values, 4, "density", False)[1] == pytest.approx(valley, abs=0.25)
 
 
+@pytest.mark.parametrize("n_intervals", range(2, 8))
+@pytest.mark.parametrize("seed", range(3))
+def test_density_intervals_cut_the_valley_before_a_low_hill_at_any_count(seed, n_intervals):
+    rng, grid = np.random.default_rng(seed), np.linspace(0, 3.5, 351)
+    values = np.concatenate([rng.normal(0, 1, 18_000), rng.normal(3.2, 0.7, 2_000)])
+    valley = grid[np.argmin(9 * norm.pdf(grid) + norm.pdf(grid, 3.2, 0.7))]
+    cuts = fit_cuts(values, n_intervals, "density", False)
+    assert len(cuts) == n_intervals - 1
+    assert np.abs(cuts - valley).min() < 0.3
+
+
+@pytest.mark.parametrize("size", [500, 20_000])
+def test_density_intervals_find_no_valley_in_a_single_hill(size):
+    cuts = fit_cuts(np.random.default_rng(0).normal(size=size), 4, "density", False)
+    assert cuts == pytest.approx(norm.ppf([0.05, 0.5, 0.95]), abs=0.25)
+
+
 def test_close_cuts_get_different_names():
     assert interval_names([1.0001, 1.0002]) == [
         "(-inf, 1.0001)",

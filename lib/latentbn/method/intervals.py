@@ -15,22 +15,40 @@ STRATEGIES = ("uniform", "quantile", "density")
 # the range, so that a training value on a cut always falls on the same side of it.
 SLACK = 1e-5
 SPARSE_MASS = 0.1
+SCOTT_SHARE = 0.6  # Scott's bandwidth suits a single hill, and smooths valleys away.
+VALLEY_ERRORS = 3
+LEAST_HILL = 0.01  # of the mass, so that a stray value makes no valley
 DENSITY_POINTS, DENSITY_GRID = 4_000, 512
 
 
+def _valleys(density: np.ndarray, effective_size: float) -> np.ndarray:
+    """Where a kernel density dips by more than sampling noise would make it, deepest first."""
+    # The estimate's square root has the same standard error everywhere.
+    error = (8 * np.sqrt(np.pi) * effective_size) ** -0.5
+    places, shape = find_peaks(-np.sqrt(density), prominence=VALLEY_ERRORS * error)
+    places = places[np.argsort(-shape["prominences"])]
+    below = np.cumsum(density)[places] / density.sum()
+    return places[np.minimum(below, 1 - below) > LEAST_HILL]
+
+
 def _density_cuts(values: np.ndarray, count: int) -> np.ndarray:
-    """Cut where the kernel density turns sparse or dense, then in valleys, then at medians."""
+    """Cut in the density's valleys, then where it turns sparse or dense, then at medians."""
     points = np.quantile(values, np.linspace(0, 1, min(len(values), DENSITY_POINTS)))
     grid = np.linspace(points[0], points[-1], DENSITY_GRID)
-    density = gaussian_kde(points)(grid)
-    dense = density >= np.quantile(np.interp(points, grid, density), SPARSE_MASS)
-    cuts = list(grid[1:][dense[1:] != dense[:-1]])
+    width = SCOTT_SHARE * len(values) ** -0.2
+    density = gaussian_kde(points, width)(grid)
+    valleys = _valleys(density, len(values) * width * points.std())
+    level = np.quantile(np.interp(points, grid, density), SPARSE_MASS)
+    # A deep gap is an interval of its own. A valley that only grazes the level is one cut.
+    shallow, dense = valleys[density[valleys] > level / 2], density >= level
+    stretches = np.cumsum(np.diff(dense, prepend=dense[0]))
+    dense |= np.isin(stretches, stretches[shallow])
+    edges = grid[1:][dense[1:] != dense[:-1]]
+    kept = grid[shallow if len(shallow) + len(edges) < count else valleys[: count - 1]]
+    cuts = sorted([*kept, *edges])
     while len(cuts) >= count:  # Merge the two neighbours that hold least.
         masses = np.bincount(np.searchsorted(cuts, points, "right"), minlength=len(cuts) + 1)
-        del cuts[np.argmin(masses[:-1] + masses[1:])]
-    valleys, shape = find_peaks(-density, prominence=0.05 * density.max())
-    deepest_first = [v for v in valleys[np.argsort(-shape["prominences"])] if dense[v]]
-    cuts = sorted([*cuts, *grid[deepest_first[: count - 1 - len(cuts)]]])
+        del cuts[np.argmin(masses[:-1] + masses[1:] + len(points) * np.isin(cuts, kept))]
     for _ in range(count - 1 - len(cuts)):
         codes = np.searchsorted(cuts, points, "right")
         cuts = sorted([*cuts, np.median(points[codes == np.bincount(codes).argmax()])])
