@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import FixedLocator
 
 from latentbn.errors import InputError, require_choice
 from latentbn.method.distances import DISTANCES, HEADLINE, fallbacks
@@ -24,6 +25,8 @@ _KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack
 _CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markersize": 4}
 _BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
 VISIBLE_SHARE = 0.04  # of its axis; a panel with only lower bars says how low
+WIDEST_RATIO = 100
+_RATIO_MARKS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100
 _RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
 
 
@@ -174,19 +177,34 @@ def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
     return figure
 
 
+def _over_attack(controls: pd.DataFrame, distances: Sequence[str]) -> pd.DataFrame:
+    """Each control's distances over the attack's own, under the same abstraction."""
+    keys = [key for key in (*_KEYS[:-1], "run") if key in controls]
+    attacks = controls.loc[controls["comparison"] == "attack", [*keys, "attack", *distances]]
+    pairs = attacks.merge(controls[controls["comparison"] != "attack"], on=keys, suffixes=("", "*"))
+    pairs = pairs[(pairs["attack*"] == pairs["attack"]) | (pairs["attack*"] == "none")]
+    return pairs.assign(**{name: pairs[f"{name}*"] / pairs[name] for name in distances})
+
+
 def control_bars(controls: pd.DataFrame, distance: str | Sequence[str] = "cos") -> Figure:
-    """Each attack's distance beside its controls': a row per distance, a column per data set."""
+    """Each control's distance over the attack's: a row per distance, a column per data set.
+
+    A bar runs from 1 to the median ratio, and its whisker spans 95% of the abstractions.
+    """
     datasets = controls["dataset"].unique()
     distances = [distance] if isinstance(distance, str) else distance
+    ratios = _over_attack(controls, distances)
     figure = Figure((5 * len(datasets) + 1.5, 2.1 * len(distances) + 1), layout="constrained")
-    axes = figure.subplots(len(distances), len(datasets), squeeze=False, sharex=True)
+    axes = figure.subplots(len(distances), len(datasets), squeeze=False, sharex=True, sharey="row")
     for ax, (name, dataset) in zip(axes.flat, product(distances, datasets), strict=True):
-        rows = controls[controls["dataset"] == dataset]
-        clean = rows["comparison"] == "second clean sample"
-        sns.barplot(rows[~clean], x="attack", y=name, hue="comparison", errorbar=("pi", 95),
-                    palette=[PALETTE[3], PALETTE[0], "0.7"], err_kws={"linewidth": 0.9},
+        rows = ratios[ratios["dataset"] == dataset]
+        decades = np.log10(rows[name].clip(1 / WIDEST_RATIO, WIDEST_RATIO))
+        sns.barplot(rows.assign(decades=decades), x="attack", y="decades", hue="comparison",
+                    estimator="median", errorbar=("pi", 95), err_kws={"linewidth": 0.9},
                     ax=ax)  # fmt: skip
-        ax.axhline(rows.loc[clean, name].mean(), color="k", ls="--", label="second clean sample")
-        ax.set(title=f"{DATASET_TITLES.get(dataset, dataset)}: {name}", ylabel="distance")
+        ax.axhline(0, color="k", linewidth=1, label="as far as the attack")
+        ax.yaxis.set_major_locator(FixedLocator(np.log10(_RATIO_MARKS).tolist()))
+        ax.yaxis.set_major_formatter(lambda decades, _: f"{10**decades:.3g}")
+        ax.set(title=f"{DATASET_TITLES.get(dataset, dataset)}: {name}", ylabel="control / attack")
     shared_legend(figure, axes[0, 0])
     return figure

@@ -59,7 +59,8 @@ def separation_dots(table: pd.DataFrame, title: str) -> Figure:
             ax.plot(
                 own["value"], places, "osD^v"[number], color=PALETTE[number], ms=4, label=detector
             )
-        ax.set(xlabel=measure, title=title)
+        ax.set(xlabel=measure)
+    figure.suptitle(title)
     axes[0].set_yticks(range(len(shifts)), shifts)
     axes[0].set_ylim(len(shifts) - 0.5, -0.5)
     shared_legend(figure, axes[0])
