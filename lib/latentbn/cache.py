@@ -16,10 +16,10 @@ from latentbn.atomic import atomic_path
 from latentbn.errors import InputError
 from latentbn.inputs.numpy_files import open_arrays
 from latentbn.progress import progress
+from latentbn.storage import Arrays
 
-Arrays = dict[str, np.ndarray]
 # Raise a stage's number whenever its results change.
-STAGE_VERSIONS = {"attack": 1, "extractors": 2, "features": 1}
+STAGE_VERSIONS = {"attack": 1, "extractors": 3, "features": 2}
 
 
 def user_folder(variable: str, default_name: str) -> Path:

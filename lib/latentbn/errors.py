@@ -1,6 +1,7 @@
-"""The package's own error and warning, and checks of common arguments."""
+"""The package's own error and warning, checks of common arguments, and lists in messages."""
 
 from collections.abc import Collection
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -25,3 +26,13 @@ def require_count(argument: str, value: Any, least: int = 1, most: int | None = 
     if not whole or value < least or (most and value > most):
         bounds = f"from {least} to {most:,}" if most else f"{least} or more"
         raise InputError(f"{argument} must be a whole number, {bounds}, not {value!r}.")
+
+
+def listed(parts: Collection[object], most: int, total: int | None = None) -> str:
+    """The first `most` parts, and how many of the `total` are left.
+
+    >>> listed("abc", 2), listed("abc", 3), listed("a", 1, total=1_500)
+    ('a, b and 1 more', 'a, b, c', 'a and 1,499 more')
+    """
+    rest = (total or len(parts)) - most
+    return ", ".join(map(str, islice(parts, most))) + f" and {rest:,} more" * (rest > 0)

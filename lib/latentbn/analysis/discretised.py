@@ -47,6 +47,11 @@ class Discretised(FittedToModel):
         require_choice("feature", feature, features)
         return features.index(feature)
 
+    def in_feature_order(self, values: Any) -> Any:
+        """`values` as they are, unless they name their features and so may come sorted."""
+        named = isinstance(values, pd.Series) and isinstance(values.index, pd.MultiIndex)
+        return values.reindex(self.feature_index_) if named else values
+
     def features(self, x: Any) -> np.ndarray:
         """The (inputs, features) values before they are cut into intervals."""
         inputs = self.checked_inputs(x)

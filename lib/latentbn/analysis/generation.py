@@ -60,8 +60,7 @@ def _weights(bn: Abstraction, seeds: Inputs, weights: Any, seed: int | None) -> 
         return np.ones(n_features)
     if weights is None:
         weights = decision_importance(bn, seeds, random_state=seed)["decision"]
-    if isinstance(weights, pd.Series) and isinstance(weights.index, pd.MultiIndex):
-        weights = weights.reindex(bn.feature_index_)
+    weights = bn.in_feature_order(weights)
     if np.shape(weights) != (n_features,) or not np.isfinite(weights).all():
         raise InputError(f"Expected {n_features} finite weights, one per feature.")
     return np.asarray(weights, float)

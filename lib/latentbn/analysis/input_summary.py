@@ -8,11 +8,11 @@ import pandas as pd
 from scipy import stats
 
 from latentbn.inputs.arrays import BLOCK_VALUES, Inputs, spans
+from latentbn.inputs.pictures import channels_last, is_image
 from latentbn.models.protocol import Layer
 
 MAX_INPUTS = 1_000
-MIN_SIDE, MIN_PLAIN_SIDE, MAX_ASPECT = 6, 16, 2
-CHANNEL_COUNTS = (1, 3, 4)
+MIN_PLAIN_SIDE, MAX_ASPECT = 16, 2
 CHANNELS_FIRST = "channels-first sequences"
 NOTABLE_SHIFT, NOTABLE_LEVEL = 0.3, 0.001
 
@@ -22,10 +22,8 @@ def as_images(batch: np.ndarray) -> np.ndarray | None:
     if batch.ndim == 3:  # With no channel axis, only the proportions tell it from a sequence.
         short, long = sorted(batch.shape[1:])
         return batch[..., None] if short >= max(MIN_PLAIN_SIDE, long / MAX_ASPECT) else None
-    if batch.ndim == 4 and batch.shape[3] not in CHANNEL_COUNTS:
-        batch = np.moveaxis(batch, 1, -1)
-    fits = batch.ndim == 4 and batch.shape[3] in CHANNEL_COUNTS
-    return batch if fits and min(batch.shape[1:3]) >= MIN_SIDE else None
+    batch = channels_last(batch)
+    return batch if is_image(batch[0]) else None
 
 
 def as_sequences(batch: np.ndarray, kind: str) -> np.ndarray:

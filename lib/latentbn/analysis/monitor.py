@@ -16,7 +16,7 @@ from latentbn.analysis.comparison import Comparison, Readings
 from latentbn.analysis.features import fitting_rows
 from latentbn.analysis.fitted import FittedToModel
 from latentbn.analysis.input_summary import InputSummary, input_kind
-from latentbn.analysis.nodes import Node, fit_nodes, version_1_nodes
+from latentbn.analysis.nodes import Node, excess, fit_nodes, version_1_nodes
 from latentbn.analysis.repeats import require_apart, smallest_checksums
 from latentbn.analysis.surprise import ClassGaussians, halving_cuts, logit_margin, surprise
 from latentbn.analysis.views import LOGITS, Pooled, View
@@ -154,13 +154,9 @@ class Monitor(FittedToModel):
         bits = np.vstack(list(map(self._bits, self._pooled(self.checked_inputs(x)))))
         return pd.DataFrame(bits, columns=self.node_index_)
 
-    def _combined(self, bits: Any) -> np.ndarray:
-        allowances = [node.allowance for node in self.nodes_]
-        return np.maximum(np.asarray(bits) - allowances, 0).sum(axis=1)
-
     def score(self, x: Any) -> np.ndarray:
         """One score per input."""
-        return self._combined(self.surprises(x))
+        return excess(self.surprises(x), self.nodes_)
 
     def _calibration(self) -> np.ndarray:
         self._require_fitted()
@@ -177,7 +173,7 @@ class Monitor(FittedToModel):
         """Per input: its score, its p-value once calibrated, and its most surprising node."""
         bits = self.surprises(x)
         table = self.node_index_[bits.to_numpy().argmax(axis=1)].to_frame(index=False)
-        table.insert(0, "score", self._combined(bits))
+        table.insert(0, "score", excess(bits, self.nodes_))
         if self.calibration_.size:
             p_values = statistics.conformal_p_values(table["score"].to_numpy(), self.calibration_)
             table.insert(1, "p_value", p_values)
@@ -202,7 +198,7 @@ class Monitor(FittedToModel):
             logits = pooled[LOGITS]
             classes, kept = logits.argmax(axis=1), chosen[start : start + len(logits)]
             counts, start = counts + np.bincount(classes, None, logits.shape[1]), start + len(kept)
-            scores.append(self._combined(self._bits(pooled)))
+            scores.append(excess(self._bits(pooled), self.nodes_))
             few = {key: rows[kept] for key, rows in pooled.items()}
             residuals = [view.residuals(few) for view in self.views_]
             parts.append(

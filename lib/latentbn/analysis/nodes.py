@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from latentbn.analysis.surprise import ClassGaussians, logit_margin
 from latentbn.analysis.views import LOGITS, OUTPUT, Pooled, View
@@ -52,3 +53,8 @@ def fit_nodes(
         Node(first.name, "log distance", LOG_ALLOWANCE, logarithms.fitted(pooled, rows)),
         Node(OUTPUT, "distance", LOGITS_ALLOWANCE, View(OUTPUT, ("logits",)).fitted(pooled, rows)),
     ]
+
+
+def excess(bits: ArrayLike, nodes: Sequence[Node]) -> np.ndarray:
+    """The score of each row of surprises: what its nodes have beyond their allowances."""
+    return np.maximum(np.asarray(bits) - [node.allowance for node in nodes], 0).sum(axis=1)

@@ -41,9 +41,7 @@ def coverage(bn: Abstraction, x: Any, weights: Any = None, eps: float = EPS) -> 
     rises: read `reached_cells` beside it. `weights`, one per feature, make both means weighted.
     """
     codes = bn.transform(x)
-    if isinstance(weights, pd.Series) and isinstance(weights.index, pd.MultiIndex):
-        weights = weights.reindex(bn.feature_index_)  # It may come sorted by importance.
-    return measures.coverage(bn.network_, codes, weights, eps)
+    return measures.coverage(bn.network_, codes, bn.in_feature_order(weights), eps)
 
 
 def reached_cells(bn: Abstraction, x: Any) -> float:

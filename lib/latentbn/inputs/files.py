@@ -2,7 +2,6 @@
 
 import math
 import warnings
-import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -15,11 +14,11 @@ from latentbn.errors import InputError, LatentbnWarning
 from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
 from latentbn.inputs.images import IMAGE_SUFFIXES, printable, read_images
 from latentbn.inputs.labels import LABEL_NAMES
-from latentbn.inputs.numpy_files import map_npy, open_arrays, read_npz
+from latentbn.inputs.numpy_files import map_npy, npz_keys, open_arrays, read_npz, split_key
+from latentbn.inputs.pictures import has_channels_first
 from latentbn.inputs.tables import feature_columns, find_column, read_table
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".tab"}
-_IMAGE_CHANNELS = (1, 3, 4)
 
 
 def _without_gaps(table: pd.DataFrame, kept: Sequence[str]) -> pd.DataFrame:
@@ -69,12 +68,7 @@ def _from_table(
 
 def _from_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
     """Image files have their channels last, and are turned for a model that takes them first."""
-    if (
-        shape
-        and len(shape) == 3
-        and shape[0] in _IMAGE_CHANNELS
-        and shape[2] not in _IMAGE_CHANNELS
-    ):
+    if shape and has_channels_first(shape):
         inputs = _from_images(path, (*shape[1:], shape[0]), resize)
         return replace(inputs, stored=np.moveaxis(inputs.stored, -1, 1))
     inputs = read_images(path, shape, resize)
@@ -85,10 +79,8 @@ def _from_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
 def _from_npz(path: Path, key: str | None) -> Inputs:
     """The labels of `x_test` are `y_test`, and those of unnamed inputs have a label's name."""
     rows = read_npz(path, key)
-    with zipfile.ZipFile(path) as archive:
-        keys = [name.removesuffix(".npy") for name in archive.namelist()]
     names = {"y" + key[1:]} if key and key[0] in "xX" else set() if key else LABEL_NAMES
-    labels = [name for name in keys if name.lower() in names]
+    labels = [name for name in npz_keys(path) if name.lower() in names]
     try:
         found = open_arrays(path, labels)[labels[0]] if len(labels) == 1 else None
     except InputError:  # Labels are a bonus, and object arrays stay unopened.
@@ -132,9 +124,7 @@ def load_inputs(
     """
     scale = float(scale) if isinstance(scale, Real) else scale
     require_scaling(scale, offset)
-    source, key = printable(path), None
-    if ".npz:" in source.lower() and not Path(path).exists():
-        path, key = str(path).rsplit(":", 1)
+    source, (path, key) = printable(path), split_key(path)
     path = Path(path)
     if not path.exists():
         raise InputError(f"There is no file or folder {path}.")

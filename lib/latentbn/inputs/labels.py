@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.numpy_files import map_npy, open_arrays
+from latentbn.errors import InputError, LatentbnWarning, listed
+from latentbn.inputs.numpy_files import map_npy, open_arrays, split_key
 from latentbn.inputs.tables import read_table
 
 LABEL_NAMES = {"y", "label", "labels", "target", "targets", "class", "outcome"}
+SHOWN_NAMES = 12
 
 
 def as_labels(y: Any, n_inputs: int, n_classes: int) -> np.ndarray:
@@ -34,7 +35,7 @@ def _flat(labels: np.ndarray, n_classes: int) -> np.ndarray:
 
 def read_labels(path: str | Path, n_inputs: int) -> np.ndarray:
     """One label per input: `.npy`, `FILE.npz:KEY`, or a table's only or label column."""
-    name, _, key = str(path).rpartition(":") if ".npz:" in str(path) else (str(path), "", "")
+    name, key = split_key(path)
     if name.lower().endswith(".npy"):
         return map_npy(Path(name))
     if name.lower().endswith(".npz"):
@@ -83,22 +84,16 @@ def class_numbers(
         if not (as_text and labels.dtype.kind in "UO"):
             return numeric.astype(np.int64), None
     elif names is not None or len(found) != n_classes:
-        known = (
-            f"its classes are {_listed(names)}" if names else f"the model has {n_classes} classes"
-        )
+        known = f"the model has {n_classes} classes"
+        known = f"its classes are {listed(names, SHOWN_NAMES)}" if names else known
         raise InputError(
-            f"The labels are {_listed(found)}, but {known}. Give class numbers from 0 to "
-            f"{n_classes - 1} with --labels."
+            f"The labels are {listed(found, SHOWN_NAMES)}, but {known}. Give class numbers "
+            f"from 0 to {n_classes - 1} with --labels."
         )
     elif np.isfinite(numeric).all():
         found, numbers = np.unique(numeric, return_inverse=True)
         found = np.array([f"{value:g}" for value in found])
-    message = (
-        f"The labels are taken as classes 0 to {n_classes - 1} in this order: {_listed(found)}."
-    )
+    order = listed(found, SHOWN_NAMES)
+    message = f"The labels are taken as classes 0 to {n_classes - 1} in this order: {order}."
     warnings.warn(message, LatentbnWarning, stacklevel=2)
     return numbers, found.tolist()
-
-
-def _listed(names: Any) -> str:
-    return ", ".join(map(str, names[:12])) + ", ..." * (len(names) > 12)

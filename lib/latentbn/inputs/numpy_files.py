@@ -41,10 +41,23 @@ def open_arrays(path: Path, keys: Sequence[str] | None = None) -> dict[str, np.n
         return {key: archive[key] for key in (archive.files if keys is None else keys)}
 
 
+def split_key(path: str | Path) -> tuple[str, str | None]:
+    """The file and the key in `FILE.npz:KEY`. A file that really has such a name has no key."""
+    if ".npz:" not in str(path).lower() or Path(path).exists():
+        return str(path), None
+    file, _, key = str(path).rpartition(":")
+    return file, key
+
+
+def npz_keys(path: Path) -> list[str]:
+    """The names of the arrays, none of which is read."""
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
 def read_npz(path: Path, key: str | None) -> np.ndarray:
     """The array called `key`, or the one that must be the inputs."""
-    with _reading(path), zipfile.ZipFile(path) as archive:
-        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    keys = npz_keys(path)
     usual = [name for name in keys if name.lower() in _INPUT_KEYS]
     unlabelled = [name for name in keys if not name.lower().startswith(("y", "label", "target"))]
     candidates = [name for name in keys if name == key] if key else usual or unlabelled

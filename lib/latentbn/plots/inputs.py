@@ -6,22 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from latentbn.inputs.pictures import channels_last, is_image  # noqa: F401  (notebooks import both)
 from latentbn.plots.style import PALETTE
 
-MIN_IMAGE_SIDE = 6
 CHARACTER_WIDTH = 0.08  # inches, at 8 points
-
-
-def is_image(one: np.ndarray) -> bool:
-    """Whether an input, with its channels last, is drawn as a picture."""
-    coloured_or_grey = one.ndim == 2 or (one.ndim == 3 and one.shape[2] in (1, 3, 4))
-    return coloured_or_grey and min(one.shape[:2]) >= MIN_IMAGE_SIDE
-
-
-def channels_last(batch: np.ndarray) -> np.ndarray:
-    """A batch of images as matplotlib takes them; any other batch as it is."""
-    first = batch.ndim == 4 and batch.shape[1] in (1, 3, 4) and batch.shape[3] not in (1, 3, 4)
-    return np.moveaxis(batch, 1, -1) if first else batch
 
 
 def draw_input(ax: Axes, one: np.ndarray, limits: tuple[float, float] = (0, 1)) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, LatentbnWarning, listed
 from latentbn.inputs.tables.features import find_column, is_id, is_quantity, mixed_marks
 from latentbn.inputs.tables.numbers import is_missing, is_number, marks_shown
 from latentbn.ranking.encoding import MAX_LEVELS, as_text
@@ -119,8 +119,7 @@ def _why_left_out(column: pd.Series) -> str | None:
 def _listed(column: pd.Series, bad: np.ndarray) -> str:
     positions = np.flatnonzero(bad)
     shown = [f"{str(column.iloc[p])[:40]!r} on {place(column, p)}" for p in positions[:SHOWN_CELLS]]
-    more = len(positions) - len(shown)
-    return ", ".join(shown) + (f" and {more:,} more" if more else "")
+    return listed(shown, SHOWN_CELLS, len(positions))
 
 
 def _infinite_cells(column: pd.Series) -> str | None:

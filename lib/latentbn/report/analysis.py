@@ -19,7 +19,7 @@ from latentbn.analysis.features import MAX_NEURONS
 from latentbn.analysis.importance import importance
 from latentbn.analysis.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.analysis.paper import pairwise, sensitivity
-from latentbn.errors import InputError, LatentbnWarning, require_choice, require_count
+from latentbn.errors import InputError, LatentbnWarning, listed, require_choice, require_count
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.csv_output import csv_text
 from latentbn.models.forms import as_model
@@ -92,7 +92,7 @@ def _check_inputs(form: Model, inputs: Inputs) -> None:
     if message := raw_pixel_message(form, inputs):
         raise InputError(message)
     if inputs.columns:
-        shown = ", ".join(inputs.columns[:8]) + ", ..." * (len(inputs.columns) > 8)
+        shown = listed(inputs.columns, 8)
         _note(f"The columns must be in the order that the model was trained on. Here: {shown}")
 
 

@@ -4,23 +4,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from latentbn.analysis import classes
 from latentbn.analysis.classes import ClassProfile
 from latentbn.analysis.mistakes import class_accuracy, error_intervals
-from latentbn.plots.inputs import channels_last
+from latentbn.errors import listed
+from latentbn.inputs.pictures import channels_last
 from latentbn.report.findings import Findings
 from latentbn.report.html import table_html
 from latentbn.report.tiles import Painter
+from latentbn.report.wording import share_text
 
 N_COLUMNS, MAX_ERROR_ROWS = 5, 8
-
-
-def _share(count: int, total: int) -> str:
-    """A share with Wilson's 95% interval."""
-    low, high = stats.binomtest(int(count), int(total)).proportion_ci(method="wilson")
-    return f"{count / total:.1%} ({low:.1%} to {high:.1%})"
 
 
 def _column_names(found: Findings) -> list[str]:
@@ -30,8 +25,7 @@ def _column_names(found: Findings) -> list[str]:
 def _place(found: Findings, mask: np.ndarray, kind: str) -> str:
     """A region in words. Positions count from 0."""
     if mask.ndim == 1:
-        names = np.array(_column_names(found))[mask].tolist()
-        return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)
+        return listed(np.array(_column_names(found))[mask], 8)
     mask = channels_last(mask[None])[0]
     axes = ["rows", "columns"] if kind == "image" else []
     axes += [f"axis {axis}'s positions" for axis in range(len(axes), mask.ndim)]
@@ -87,7 +81,7 @@ def _surest(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> pd.Dat
 def _errors(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     wrong, names = truth != predicted, found.names
     per_class = class_accuracy(truth, predicted)
-    shares = {c: _share(row.correct, row.inputs) for c, row in per_class.iterrows()}
+    shares = {c: share_text(row.correct, row.inputs) for c, row in per_class.iterrows()}
     worst = (per_class["correct"] / per_class["inputs"]).nsmallest(classes.MAX_CLASSES).index
     accuracy = pd.DataFrame(
         {
@@ -102,7 +96,7 @@ def _errors(found: Findings, truth: np.ndarray, predicted: np.ndarray) -> dict[s
     gathered = gathered.rename(columns={"component": "feature"})  # as on the cards
     gathered.insert(5, "error rate", (gathered["errors"] / gathered["inputs"]).map("{:.1%}".format))
     return {
-        "overall": _share(int(np.sum(~wrong)), len(wrong)),
+        "overall": share_text(int(np.sum(~wrong)), len(wrong)),
         "n_wrong": int(wrong.sum()),
         "n_classes": len(per_class),
         "shares": shares,
@@ -138,7 +132,7 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
         "network": found.network,
         "n_held": len(predicted),
         "fidelity": float(matched.mean()),
-        "fidelity_text": _share(int(matched.sum()), len(matched)),
+        "fidelity_text": share_text(int(matched.sum()), len(matched)),
         "commonest": counts.max() / len(predicted),
         "n_predicted": int(np.sum(counts > 0)),
         "cards": cards,

@@ -14,7 +14,7 @@ from latentbn.plots.network import network_drawing
 from latentbn.plots.style import use_style
 from latentbn.report.changes import Changes, feature_changes
 from latentbn.report.html import embedded, render, table_html
-from latentbn.report.verdict import p_text, value_text
+from latentbn.report.wording import p_text, token_text, value_text
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 6
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES, MAX_TOKENS, MAX_CELLS = 20, 8, 3, 40, 3
@@ -26,11 +26,6 @@ def _furthest_cells(row: np.ndarray, usual: InputSummary) -> str:
         f"{usual.names[i].removeprefix('column ')} = {row[i]:.4g} ({gaps[i]:+.1f} sd)"
         for i in gaps.abs().nlargest(MAX_CELLS).index
     )
-
-
-def _tokens(row: np.ndarray) -> str:
-    used = np.trim_zeros(row).astype(int)
-    return " ".join(map(str, used[:MAX_TOKENS])) + " …" * (len(used) > MAX_TOKENS)
 
 
 def _examples(found: Changes, rows: np.ndarray, usual: InputSummary | None) -> dict[str, str]:
@@ -48,7 +43,7 @@ def _examples(found: Changes, rows: np.ndarray, usual: InputSummary | None) -> d
     if usual.kind == "table":
         shown["furthest from their means"] = [_furthest_cells(row, usual) for row in x]
     elif usual.kind == "tokens":
-        shown["tokens, without padding"] = list(map(_tokens, x))
+        shown["tokens, without padding"] = [token_text(row, MAX_TOKENS) for row in x]
     else:
         captions = [
             f"{shortened(row.input)}\n{shortened(f'{row.predicted}, {row.confidence}')}\n"

@@ -15,6 +15,7 @@ from latentbn.analysis.paper import coverage, reached_cells, uncovered
 from latentbn.atomic import atomic_path, require_output_file
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import Inputs
+from latentbn.inputs.numpy_files import split_key
 from latentbn.models.forms import as_model
 from latentbn.models.recording import recorded
 from latentbn.models.tap import Tap
@@ -94,9 +95,8 @@ def _complete(inputs: Inputs, skip: bool) -> Inputs:
 def require_free(option: str, target: Path | None, folder: Path, *given: Any) -> None:
     """Refuse an output that would replace a part of the analysis, or a file among `given`."""
     parts = [folder / name for name in filter(None, [*FILES, Manifest.read(folder).model])]
-    names = [str(path) for path in given if sources.is_path(path)]
-    archives = [name.rpartition(":")[0] for name in names]  # FILE.npz:KEY
-    require_output_file(option, target, [*names, *archives, *parts])
+    files = [split_key(path)[0] for path in given if sources.is_path(path)]
+    require_output_file(option, target, [*files, *parts])
 
 
 def _per_input(

@@ -14,11 +14,16 @@ from latentbn.inputs.images import printable
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("latentbn.report", ""), autoescape=True)
 
 
+def image_source(kind: str, content: bytes) -> str:
+    """A file's content as the `src` of an image."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
 def embedded(figure: Figure) -> str:
     """A figure as the `src` of an image."""
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=110, metadata={"Software": None})
-    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+    return image_source("png", picture.getvalue())
 
 
 def table_html(table: pd.DataFrame) -> str:

@@ -1,6 +1,5 @@
 """Small pictures of inputs and their maps. The page lays them out, so no captions overlap."""
 
-import base64
 import io
 from typing import NamedTuple
 
@@ -9,8 +8,10 @@ from matplotlib import colormaps
 from PIL import Image
 
 from latentbn.inputs.arrays import Inputs
-from latentbn.plots.inputs import channels_last, is_image
+from latentbn.inputs.pictures import channels_last, is_image
 from latentbn.plots.style import PALETTE
+from latentbn.report.html import image_source
+from latentbn.report.wording import token_text
 
 MAX_PIXELS, MAX_POINTS, MAX_CURVES, MAX_BARS, MAX_TOKENS = 80, 120, 6, 64, 16
 COLOURS = PALETTE.as_hex()
@@ -25,22 +26,18 @@ class Tile(NamedTuple):
     text: str = ""
 
 
-def _data(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def _png(colours: np.ndarray) -> str:
     image, file = Image.fromarray((255 * colours).round().astype(np.uint8)), io.BytesIO()
     image.thumbnail((MAX_PIXELS, MAX_PIXELS), Image.Resampling.BOX)
     image.save(file, "png")
-    return _data("png", file.getvalue())
+    return image_source("png", file.getvalue())
 
 
 def _svg(paths: list[tuple[str, str, float]]) -> str:
     """(colour, commands, width) strokes on a square of 100."""
     drawn = "".join(f'<path stroke="{c}" d="{d}" stroke-width="{w:.2f}"/>' for c, d, w in paths)
     head = '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 100 100" fill="none">'
-    return _data("svg+xml", f"{head}{drawn}</svg>".encode())
+    return image_source("svg+xml", f"{head}{drawn}</svg>".encode())
 
 
 def _bars(values: np.ndarray, colours: tuple[str, str]) -> str:
@@ -84,9 +81,7 @@ class Painter:
     def input(self, one: np.ndarray, caption: str) -> Tile:
         """One input. A table's columns are standardised, since their units differ."""
         if self.kind == "tokens":
-            tokens = np.trim_zeros(one.ravel()).astype(int).tolist()  # without the padding
-            text = " ".join(map(str, tokens[:MAX_TOKENS])) + " …" * (len(tokens) > MAX_TOKENS)
-            return Tile(caption, text=text)
+            return Tile(caption, text=token_text(one, MAX_TOKENS))
         if self.kind == "table":
             deviations = ((one - self.mean) / self.spread / 4).clip(-1, 1)
             return Tile(caption, _bars(deviations[: 4 * MAX_BARS], (COLOURS[0], COLOURS[0])))

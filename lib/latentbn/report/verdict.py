@@ -1,17 +1,17 @@
 """The result of `check` in plain words."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from latentbn.analysis.comparison import CLASSES, MARGIN, MAX_REFERENCE_INPUTS, SCORE
 from latentbn.analysis.two_sample import N_SPLITS, count_splits
+from latentbn.errors import listed
 from latentbn.report.changes import Changes
+from latentbn.report.wording import p_text, share_text, value_text
 
 MAX_NAMED = 4
-SMALLEST_SHOWN = 1e-12
 SLIGHT_EFFECT = 0.3
 REPEAT_SAMPLE, REPEATED_SHARE, MIN_REPEATS = 2_000, 0.2, 3
 NOT_SAFE = (
@@ -23,21 +23,6 @@ VERSION_1 = (
     "Run analyze again to test for any shift."
 )
 ONLY_UNUSUAL = "This test only asks whether inputs are more unusual; --test any finds more shifts."
-
-
-def p_text(p_value: float) -> str:
-    """A p-value, without digits that mean nothing."""
-    return f"{p_value:.2g}" if p_value >= SMALLEST_SHOWN else f"< {SMALLEST_SHOWN:g}"
-
-
-def value_text(value: float) -> str:
-    """Three digits, with no exponent for everyday sizes."""
-    return f"{float(f'{value:.3g}'):,.9g}"
-
-
-def _listed(parts: Sequence[str]) -> str:
-    rest = len(parts) - MAX_NAMED
-    return ", ".join(parts[:MAX_NAMED]) + f" and {rest:,} more" * (rest > 0)
 
 
 def _node_words(layer: str, node: str, direction: str) -> str:
@@ -69,7 +54,7 @@ def _moved_classes(found: Changes, classes: pd.DataFrame) -> Iterator[str]:
             for row in rows.itertuples()
         ]
         if parts:
-            yield f"Predicted {word} often: {_listed(parts)}."
+            yield f"Predicted {word} often: {listed(parts, MAX_NAMED)}."
 
 
 def _moved_inputs(found: Changes) -> Iterator[str]:
@@ -82,7 +67,7 @@ def _moved_inputs(found: Changes) -> Iterator[str]:
             for row in notable.itertuples()
         ]
         if parts:
-            yield f"In the inputs themselves, on average: {_listed(parts)}."
+            yield f"In the inputs themselves, on average: {listed(parts, MAX_NAMED)}."
     few = found.inputs.at_most(REPEAT_SAMPLE, 0)
     _, first, counts = np.unique(few.checksums(), return_index=True, return_counts=True)
     if counts.max() >= max(MIN_REPEATS, REPEATED_SHARE * len(few)):
@@ -90,19 +75,14 @@ def _moved_inputs(found: Changes) -> Iterator[str]:
         yield f"{share:.0%} of the inputs are the same as {name}. Is the feed frozen?"
 
 
-def _accuracy(n_correct: int, n_inputs: int) -> str:
-    low, high = stats.binomtest(n_correct, n_inputs).proportion_ci(method="wilson")
-    return f"{n_correct / n_inputs:.1%} ({low:.1%} to {high:.1%})"
-
-
 def _accuracies(found: Changes) -> str:
     table, calibration = found.table, found.manifest.calibration
-    now = _accuracy(int((table["label"] == table["predicted"]).sum()), len(table))
+    now = share_text(int((table["label"] == table["predicted"]).sum()), len(table))
     if calibration.get("n_correct") is None:
         return (
             f"Accuracy, with its 95% interval: {now}. The analysis had no labels to compare with."
         )
-    before = _accuracy(calibration["n_correct"], calibration["n_inputs"])
+    before = share_text(calibration["n_correct"], calibration["n_inputs"])
     return f"Accuracy, with 95% intervals: {now}, against {before} on the calibration inputs."
 
 

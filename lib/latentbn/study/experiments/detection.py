@@ -10,7 +10,7 @@ from latentbn.analysis.abstraction import Abstraction
 from latentbn.analysis.attacked import attacked_images
 from latentbn.analysis.comparison import Readings
 from latentbn.analysis.monitor import Monitor
-from latentbn.analysis.nodes import version_1_nodes
+from latentbn.analysis.nodes import excess, version_1_nodes
 from latentbn.analysis.surprise import batch_p_value
 from latentbn.attacks.settings import ATTACKS
 from latentbn.inputs.arrays import Inputs
@@ -127,8 +127,7 @@ class Detection:
 
     def _format_1_scores(self, part: Part) -> np.ndarray:
         nodes = version_1_nodes(self.monitor.layers_, self.monitor.gaussians_)
-        bits = part.surprises[[(node.layer, node.name) for node in nodes]].to_numpy()
-        return np.maximum(bits - [node.allowance for node in nodes], 0).sum(axis=1)
+        return excess(part.surprises[[(node.layer, node.name) for node in nodes]], nodes)
 
     def _scores(self, part: Part) -> pd.DataFrame:
         ours = pd.DataFrame({OURS: part.readings.scores, FORMAT_1: self._format_1_scores(part)})
