@@ -8,6 +8,7 @@ import numpy as np
 from latentbn.attacks.checks import require_settings
 from latentbn.attacks.classifier import CompiledClassifier, nearest_rivals
 from latentbn.errors import InputError
+from latentbn.inputs.arrays import spans
 from latentbn.inputs.labels import as_labels
 
 # isort: split
@@ -52,8 +53,8 @@ class BatchedAttack(EvasionAttack):
         labels = self.estimator.predict(x).argmax(axis=1) if y is None else y
         y = np.eye(classes, dtype=np.float32)[as_labels(labels, len(x), classes)]
         rows = x.reshape(len(x), -1).astype(np.float32)
-        spans = [slice(i, i + self.batch_size) for i in range(0, len(x), self.batch_size)]
-        return np.concatenate([self._attack(rows[s], y[s]) for s in spans]).reshape(x.shape)
+        parts = spans(len(x), self.batch_size)
+        return np.concatenate([self._attack(rows[s], y[s]) for s in parts]).reshape(x.shape)
 
     @abstractmethod
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
