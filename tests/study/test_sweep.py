@@ -83,18 +83,21 @@ def test_killed_run_resumes_in_two_processes_with_a_damaged_entry(unbroken, tmp_
     assert entries[1].stat().st_mtime_ns == kept
 
 
-def test_two_dask_workers_give_the_serial_table(unbroken, tmp_path, monkeypatch):
+def test_two_dask_workers_give_the_serial_table(unbroken, tmp_path, monkeypatch, recwarn):
+    from dask import config
     from distributed import LocalCluster
 
+    every_task_is_large = config.set({"distributed.admin.large-graph-warning-threshold": "1B"})
     monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "workers"))
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster:
+    with every_task_is_large, LocalCluster(n_workers=2, **options) as cluster:
         monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "client"))
         with on_cluster(cluster.scheduler_address):
             table = adversarial_shift("quick")
         assert cluster.scheduler.n_tasks >= 1 + 3 + 4
     pd.testing.assert_frame_equal(table, unbroken)
     assert not (tmp_path / "workers").exists()
+    assert not [w for w in recwarn if "large graph" in str(w.message)]
 
 
 def test_scheduler_that_does_not_answer_is_named():

@@ -8,6 +8,8 @@ from joblib import parallel_config
 from latentbn.errors import InputError
 
 CONNECT_SECONDS = 4
+# Inputs travel with each task on purpose, so that workers need no shared disk.
+_LARGE_TASKS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
 
 @contextmanager
@@ -17,6 +19,7 @@ def on_cluster(scheduler: str | None) -> Iterator[None]:
         yield
         return
     try:
+        from dask import config
         from distributed import Client
     except ImportError as error:
         raise InputError(
@@ -32,5 +35,5 @@ def on_cluster(scheduler: str | None) -> Iterator[None]:
     with client:
         if not client.nthreads():
             raise InputError(f"The cluster has no workers. Start some: dask worker {scheduler}")
-        with parallel_config(backend="dask", n_jobs=-1):
+        with config.set(_LARGE_TASKS), parallel_config(backend="dask", n_jobs=-1):
             yield
