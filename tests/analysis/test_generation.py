@@ -54,12 +54,20 @@ def test_generated_digits_gain_twice_what_noisy_copies_do(cnn, digits):
     assert 0 <= new.min() < new.max() <= 1
 
 
+def test_bounds_may_be_per_column_and_open_at_one_end(dense_bn, rows):
+    x = rows[:15]
+    new = lb.generate_tests(dense_bn, x, eps=2, clip_values=(x.min(axis=0), np.inf))
+    assert (new >= x.min(axis=0)).all()
+    assert (new > x.max(axis=0)).any()
+
+
 def test_refusals(dense_bn, dense_model, rows):
     cases = {
         "eps must be finite": {"eps": -1},
         "fits an input's shape": {"eps": [1, 2]},
-        "beyond clip_values": {"clip_values": (0, 1)},
+        "outside clip_values": {"clip_values": (0, 1)},
         "lowest, highest": {"clip_values": 1},
+        "lowest first": {"clip_values": (9, -9)},
         "4 finite weights": {"weights": [1, 2]},
         "max_attempts": {"max_attempts": 0},
     }

@@ -8,6 +8,7 @@ from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.cache import Arrays, Task, key_of, run_cached
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
+from latentbn.inputs.bounds import as_bounds
 from latentbn.models.forms import keras_form
 from latentbn.models.portable import Portable
 
@@ -55,7 +56,7 @@ def attacked_images(
 
     # Here and not in a task, so that a cached result or a worker does not swallow the warning.
     checks.require_settings(settings, may_be_unbounded=name.startswith("pgd"))
-    bounds = checks.as_bounds(settings.get("clip_values", (0, 1)), x.shape[1:])
+    bounds = as_bounds(settings.get("clip_values", (0, 1)), x.shape[1:])
     checks.warn_if_ill_sized(name, settings, bounds, x)
     stock = settings.get("implementation", "fast") != "fast"
     chunk = chunk or (SLOW_CHUNK_IMAGES if stock and name in SLOW_IN_ART else CHUNK_IMAGES)

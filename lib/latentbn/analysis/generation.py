@@ -12,6 +12,7 @@ from latentbn.analysis.features import FeatureReader
 from latentbn.analysis.gradients import FeatureGradients, in_form_of
 from latentbn.errors import InputError, require_count
 from latentbn.inputs.arrays import Inputs, spans
+from latentbn.inputs.bounds import Bounds, as_bounds, require_within
 from latentbn.method import steering
 from latentbn.method.intervals import encode
 from latentbn.progress import progress
@@ -20,32 +21,27 @@ MAX_SEEDS = 500  # Each costs a gradient per feature.
 ROUND = 32  # attempts made at once; what one round covers, the next does not aim at
 
 
-def _per_value(given: Any, what: str, shape: tuple[int, ...]) -> np.ndarray:
+def _as_eps(given: Any, shape: tuple[int, ...]) -> np.ndarray:
     try:
-        return np.broadcast_to(np.asarray(given, float), shape)
+        eps = np.broadcast_to(np.asarray(given, float), shape)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"{what} must be a number, or an array that fits an input's shape {shape}."
+            f"eps must be a number, or an array that fits an input's shape {shape}."
         ) from error
+    if not (np.isfinite(eps).all() and eps.min() >= 0 and eps.max() > 0):
+        raise InputError("eps must be finite and above 0. Single values may have 0, to stay fixed.")
+    return eps
 
 
-def _value_range(inputs: Inputs, clip_values: Any) -> tuple[np.ndarray, np.ndarray]:
+def _value_range(inputs: Inputs, clip_values: Any) -> Bounds:
     batches = map(inputs.take, spans(len(inputs), 256))
     ends = np.concatenate([[batch.min(axis=0), batch.max(axis=0)] for batch in batches])
-    axis = 0 if len(inputs.shape) == 1 else None  # A table's columns have their own units.
-    least, most = ends.min(axis), ends.max(axis)
     if clip_values is None:
-        return least, most
-    if not isinstance(clip_values, tuple | list | np.ndarray) or len(clip_values) != 2:
-        raise InputError(f"clip_values must be (lowest, highest), not {clip_values!r}.")
-    low, high = (_per_value(end, "Each of clip_values", inputs.shape) for end in clip_values)
-    low, high = low.astype(np.float32), high.astype(np.float32)
-    if not ((low <= ends) & (ends <= high)).all():
-        raise InputError(
-            f"The inputs run from {ends.min():g} to {ends.max():g}, beyond clip_values. Widen "
-            "them, or leave them out to keep the inputs' own range."
-        )
-    return low, high
+        axis = 0 if len(inputs.shape) == 1 else None  # A table's columns have their own units.
+        return ends.min(axis), ends.max(axis)
+    bounds = as_bounds(clip_values, inputs.shape, may_be_infinite=True)
+    require_within(ends, bounds)
+    return bounds
 
 
 def _allowed(seeds: np.ndarray, eps: np.ndarray, ends: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -114,9 +110,7 @@ def generate_tests(
     require_count("max_attempts", max_attempts)
     inputs, rng = bn.checked_inputs(x), np.random.default_rng(random_state)
     reader = FeatureReader(bn.form_, bn.input_shape_, bn.probes_, bn.extractors_)
-    gradients, eps = FeatureGradients(reader, inputs), _per_value(eps, "eps", inputs.shape)
-    if not (np.isfinite(eps).all() and eps.min() >= 0 and eps.max() > 0):
-        raise InputError("eps must be finite and above 0. Single values may have 0, to stay fixed.")
+    gradients, eps = FeatureGradients(reader, inputs), _as_eps(eps, inputs.shape)
     ends, features = _value_range(inputs, clip_values), reader.read(inputs)
     chosen = np.sort(rng.permutation(len(inputs))[:MAX_SEEDS])
     seeds = inputs.subset(chosen)

@@ -20,6 +20,7 @@ from latentbn.attacks.pgd import CycleSkippingPGD
 from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
+from latentbn.inputs.bounds import as_bounds, require_within
 from latentbn.inputs.labels import as_labels
 from latentbn.models.forms import as_model, keras_form
 from latentbn.models.keras.backend import keras
@@ -68,7 +69,7 @@ class Attacker:
         require_choice("output", output, ("logits", "softmax"))
         checks.require_settings(settings, may_be_unbounded=name.startswith("pgd"))
         fast, self.clip_values = implementation == "fast", clip_values
-        self.bounds = checks.as_bounds(clip_values, shape)
+        self.bounds = as_bounds(clip_values, shape)
         if clip_values is None and (name == "cwl2" or (name == "cwlinf" and not fast)):
             raise InputError(NEEDS_BOUNDS)
         # Without bounds, only the first inputs tell whether the default sizes suit them.
@@ -99,7 +100,7 @@ class Attacker:
 
     def __call__(self, x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
         low, high = self.bounds
-        checks.require_within(x, self.bounds)
+        require_within(x, self.bounds)
         if self._unchecked:
             checks.warn_if_ill_sized(*self._unchecked, self.bounds, x)
             self._unchecked = None

@@ -8,9 +8,9 @@ import numpy as np
 
 from latentbn.attacks.settings import SETTINGS
 from latentbn.errors import InputError, LatentbnWarning, require_count
+from latentbn.inputs.bounds import Bounds
 from latentbn.models.keras.backend import tf
 
-Bounds = tuple[np.ndarray, np.ndarray]
 # The default sizes are for a range of 1. They still mean something for one this many times off.
 RANGE_TOLERANCE = 4
 
@@ -28,51 +28,12 @@ def require_settings(settings: Mapping[str, Any], may_be_unbounded: bool = False
                 raise InputError(f"{name} must be a finite number{least}, not {value!r}.")
 
 
-def as_bounds(clip_values: Any, shape: tuple[int, ...]) -> Bounds:
-    """The lowest and highest values as two numbers, or as two arrays in an input's shape."""
-    if clip_values is None:
-        return np.array(-np.inf, np.float32), np.array(np.inf, np.float32)
-    try:
-        low, high = (np.asarray(bound, np.float32) for bound in clip_values)
-        if low.ndim or high.ndim:
-            low, high = (
-                bound.reshape(shape) if bound.size == np.prod(shape) else np.full(shape, bound)
-                for bound in (low, high)
-            )
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            "clip_values must be None or (lowest, highest), each a number, or an array with one "
-            f"for each column or channel of an input of shape {shape}."
-        ) from error
-    if not (np.isfinite([low, high]).all() and (low <= high).all() and (low < high).any()):
-        raise InputError(
-            f"clip_values must be finite and rising, not {clip_values}. For no bounds, pass None."
-        )
-    return low, high
-
-
 def for_art(bounds: Bounds) -> Bounds | None:
     """The bounds as ART takes them. It refuses a constant column, so that gets a hair of room."""
     low, high = bounds
     if np.isinf(low).any():
         return None
     return low, np.where(low < high, high, high + 1e-6 * np.maximum(np.abs(high), 1))
-
-
-def require_within(x: np.ndarray, bounds: Bounds) -> None:
-    """Refuse inputs that lie outside the bounds, since clipping them would count as attack."""
-    low, high = (np.broadcast_to(bound, x.shape) for bound in bounds)
-    if (outside := (x < low) | (x > high)).any():
-        at = np.unravel_index(outside.argmax(), x.shape)
-        values, where = x, ""
-        if bounds[0].ndim:
-            position = [int(index) for index in at[1:]]
-            values, where = np.moveaxis(x, 0, -1)[tuple(position)], f" at position {position}"
-        raise InputError(
-            f"The inputs{where} range from {values.min():g} to {values.max():g}, outside "
-            f"clip_values ({low[at]:g}, {high[at]:g}). Rescale them, or pass their range as "
-            "clip_values."
-        )
 
 
 def differentiable_logits(logits: Callable[[Any], Any], shape: tuple[int, ...]) -> Any:
