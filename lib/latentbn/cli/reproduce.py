@@ -2,16 +2,18 @@
 
 import argparse
 import difflib
+import itertools
 import sys
 import time
 from pathlib import Path
 
 from latentbn.cli.values import parameter_value
-from latentbn.errors import InputError
+from latentbn.errors import InputError, require_count
 from latentbn.study.data import paths
 from latentbn.study.data.profiles import PROFILES, get_profile
 
 ATTACK_MINUTES = 120
+QUICK_JOBS = 2  # More would gain little: the notebooks that attack are half of the work.
 DRIFTED = 1
 
 
@@ -31,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="set a notebook parameter")  # fmt: skip
     add("--out", type=Path, default=Path("output"), metavar="DIR", help="default: output")
     add("--scheduler", metavar="ADDRESS", help="run attacks and the sweep on this Dask cluster")
+    add("--jobs", type=int, metavar="N",
+        help=f"notebooks at a time under quick (default: {QUICK_JOBS})")  # fmt: skip
     add("--refresh", action="store_true",
         help="write the outputs of a paper run back into notebooks/ and data/")  # fmt: skip
     add("--verify", action="store_true", help="compare with the expected values; exit 1 on a drift")
@@ -58,6 +62,18 @@ def _require_verifiable(args: argparse.Namespace, folder: Path, notebooks: list[
             )
 
 
+def _jobs(asked: int | None, profile: str) -> int:
+    if asked is None:
+        return QUICK_JOBS if profile == "quick" else 1
+    require_count("--jobs", asked)
+    if asked > 1 and profile == "paper":
+        raise InputError(
+            "Under paper, notebooks run one at a time, because some measure their speed. Leave "
+            "--jobs out; --scheduler spreads the attacks."
+        )
+    return asked
+
+
 def _check_and_keep(args: argparse.Namespace, folder: Path, notebook: Path, results: Path) -> int:
     """Verify a run, then write back what was asked for. Returns how many values drifted."""
     from latentbn.study.running import expected, runner
@@ -81,8 +97,11 @@ def _check_and_keep(args: argparse.Namespace, folder: Path, notebook: Path, resu
 
 
 def run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
     from latentbn.study.running import expected, runner
     from latentbn.study.running.cluster import on_cluster
+    from latentbn.study.running.lanes import run_lanes
 
     given = {name: parameter_value(name, text) for name, text in args.parameters}
     parameters = {
@@ -102,24 +121,31 @@ def run(args: argparse.Namespace) -> int:
         raise InputError(
             "--refresh keeps the outputs of a plain paper run. Use --profile paper, and no -p."
         )
-    values, drifted = args.expected or expected.committed(), 0
+    values, jobs = args.expected or expected.committed(), _jobs(args.jobs, profile)
     _require_verifiable(args, values, list(own))
     with on_cluster(parameters["scheduler"]):
         pass  # A scheduler that does not answer should stop the run now, not an hour into it.
+    attacking = [notebook for notebook, names in own.items() if "scheduler" in names]
     if profile == "paper" and not from_results:
         estimate = f"about {sum(map(runner.paper_minutes, own))} min on two cores"
-        if any("scheduler" in names for names in own.values()):
-            estimate += f", and up to {ATTACK_MINUTES} min more until the attacks are cached"
+        if attacking:
+            estimate += f", and roughly {ATTACK_MINUTES} min more until the attacks are cached"
         print(f"This takes {estimate}. A stopped run resumes.", file=sys.stderr)
 
-    folder = Path(parameters["output_dir"]) / profile
-    for number, notebook in enumerate(own, start=1):
-        print(f"[{number}/{len(own)}] {notebook.stem}", file=sys.stderr)
-        started = time.monotonic()
+    folder, numbers = Path(parameters["output_dir"]) / profile, itertools.count(1)
+
+    def run_one(notebook: Path) -> int:
+        tqdm.write(f"[{next(numbers)}/{len(own)}] {notebook.stem}", sys.stderr)
+        started, drifted = time.monotonic(), 0
         results = runner.reproduce(notebook, parameters)
         if args.verify or args.record or args.refresh:
-            drifted += _check_and_keep(args, values, notebook, results)
-        print(f"  done in {time.monotonic() - started:.0f} s", file=sys.stderr)
+            drifted = _check_and_keep(args, values, notebook, results)
+        tqdm.write(f"  {notebook.stem} done in {time.monotonic() - started:.0f} s", sys.stderr)
+        return drifted
+
+    # Those that attack take turns, so that each finds the earlier ones' attacks in the cache.
+    lanes = [attacking, *([notebook] for notebook in own if notebook not in attacking)]
+    drifted = run_lanes(list(filter(None, lanes)), run_one, jobs)
     print(f"Notebooks, figures and tables are in {folder}")
     if args.verify:
         print(f"{drifted:,} recorded values drifted." if drifted else "No recorded value drifted.")
