@@ -34,7 +34,6 @@ ROOT = Path(__file__).parents[2]
         (["04", "--profile", "paper", "--refresh", "-p", "seed", "1"], "no -p"),
         (["04", "--record", "-p", "seed", "1"], "Add --expected"),
         (["--jobs", "0"], "--jobs must be a whole number"),
-        (["--profile", "paper", "--jobs", "2"], "one at a time"),
         (["04", "--expected", "mine"], "--verify or --record"),
         (["04", "--verify", "--expected", "nowhere"], "no expected values for 04"),
     ],

@@ -33,7 +33,7 @@ def notebook(tmp_path, monkeypatch):
     (source := tmp_path / "source").mkdir()
     monkeypatch.setattr(paths, "bundled", lambda *parts: source)
 
-    def make(name, code="", attacks=False):
+    def make(name, code="", attacks=False, **ours):
         parameters = "profile = 'quick'\noutput_dir = 'output'" + "\nscheduler = ''" * attacks
         started = f"write({name!r}, os.getpid())"
         result = f"write(f'{{output_dir}}/{{profile}}/{name}/results.json', 'new')"
@@ -41,6 +41,7 @@ def notebook(tmp_path, monkeypatch):
         cells[0].metadata.tags = ["parameters"]
         kernel = {"name": "python3", "language": "python", "display_name": "Python 3"}
         made = nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel})
+        made.metadata.latentbn = ours
         nbformat.write(made, source / f"{name}.ipynb")
 
     return make
@@ -66,6 +67,17 @@ def test_one_at_a_time_keeps_the_order_of_the_numbers(notebook, cli, options, pr
     notebook("02_b", "assert os.path.exists(f'output/{profile}/01_a')", attacks=True)
     assert cli(f"reproduce --profile {profile} {options}") == 0
     assert "[2/2] 02_b" in cli.err
+
+
+def test_under_paper_one_that_measures_speed_waits_and_gets_every_core(notebook, cli, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    notebook("01_a", "wait_for('03_c')", attacks=True)
+    seen = "sorted(os.listdir('output/paper'))[-2:], os.getenv('OMP_NUM_THREADS')"
+    notebook("02_b", f"write('seen', ({seen}))", runs_alone=True)
+    notebook("03_c", "wait_for('01_a')")
+    assert cli("reproduce --profile paper --jobs 2") == 0
+    assert Path("seen").read_bytes() == b"(['01_a', '03_c'], None)"
+    assert "[3/3] 02_b" in cli.err
 
 
 @pytest.mark.parametrize(

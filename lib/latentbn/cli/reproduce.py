@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("output"), metavar="DIR", help="default: output")
     add("--scheduler", metavar="ADDRESS", help="run attacks and the sweep on this Dask cluster")
     add("--jobs", type=int, metavar="N",
-        help=f"notebooks at a time under quick (default: {QUICK_JOBS})")  # fmt: skip
+        help=f"notebooks at a time (default: {QUICK_JOBS}, or 1 under paper)")  # fmt: skip
     add("--refresh", action="store_true",
         help="write the outputs of a paper run back into notebooks/ and data/")  # fmt: skip
     add("--verify", action="store_true", help="compare with the expected values; exit 1 on a drift")
@@ -66,11 +66,6 @@ def _jobs(asked: int | None, profile: str) -> int:
     if asked is None:
         return QUICK_JOBS if profile == "quick" else 1
     require_count("--jobs", asked)
-    if asked > 1 and profile == "paper":
-        raise InputError(
-            "Under paper, notebooks run one at a time, because some measure their speed. Leave "
-            "--jobs out; --scheduler spreads the attacks."
-        )
     return asked
 
 
@@ -143,9 +138,10 @@ def run(args: argparse.Namespace) -> int:
         tqdm.write(f"  {notebook.stem} done in {time.monotonic() - started:.0f} s", sys.stderr)
         return drifted
 
+    last = list(filter(runner.runs_alone, own)) if profile == "paper" and jobs > 1 else []
     # Those that attack take turns, so that each finds the earlier ones' attacks in the cache.
-    lanes = [attacking, *([notebook] for notebook in own if notebook not in attacking)]
-    drifted = run_lanes(list(filter(None, lanes)), run_one, jobs)
+    lanes = [attacking, *([notebook] for notebook in own if notebook not in attacking + last)]
+    drifted = run_lanes(list(filter(None, lanes)), run_one, jobs) + sum(map(run_one, last))
     print(f"Notebooks, figures and tables are in {folder}")
     if args.verify:
         print(f"{drifted:,} recorded values drifted." if drifted else "No recorded value drifted.")

@@ -60,9 +60,18 @@ def parameters_of(notebook: Path) -> set[str]:
     return set(papermill.inspect_notebook(_verbatim(notebook), {}))
 
 
+def _our_metadata(notebook: Path) -> dict[str, Any]:
+    return nbformat.read(notebook, 4).metadata.get("latentbn", {})
+
+
 def paper_minutes(notebook: Path) -> int:
     """Roughly how long the notebook takes under `paper` on two cores, with the attacks cached."""
-    return nbformat.read(notebook, 4).metadata.get("latentbn", {}).get("paper_minutes", 1)
+    return _our_metadata(notebook).get("paper_minutes", 1)
+
+
+def runs_alone(notebook: Path) -> bool:
+    """Whether, under `paper`, it measures speed or reads what the others write back."""
+    return _our_metadata(notebook).get("runs_alone", False)
 
 
 def execute(notebook: Path, parameters: dict[str, Any], target: Path) -> None:
