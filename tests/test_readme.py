@@ -77,7 +77,8 @@ def speed():
     yield f"DeepFool is {deepfool:.1f} times as fast, Carlini-Wagner L2 {cwl2:.1f} times"
     yield f"PGD {pgd:.2f} times"
     assert beside_foolbox(stored("benchmark_foolbox"))["met"].tolist() == [True, True, False]
-    assert stored("benchmark_forward")["met"].tolist() == [False, True, True, True]
+    assert stored("benchmark_forward")["met"].tolist() == [True, True, True, True]
+    assert stored("benchmark_svm")["met"].tolist() == [False, True]
     fit, probability, *_ = stored("benchmark_forward")["ratio"]
     yield f"Scoring costs {probability:.2f} forward passes and fitting {fit:.2f}"
     pgmpy = round(stored("benchmark_pgmpy")["ratio"][0], -3)

@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from latentbn.study.data import paths
+from latentbn.study.running import runner
 
 HELPERS = """
 import os, pathlib, signal, time
@@ -78,6 +79,11 @@ def test_under_paper_one_that_measures_speed_waits_and_gets_every_core(notebook,
     assert cli("reproduce --profile paper --jobs 2") == 0
     assert Path("seen").read_bytes() == b"(['01_a', '03_c'], None)"
     assert "[3/3] 02_b" in cli.err
+
+
+def test_the_benchmarks_and_the_scorecard_are_the_ones_that_wait():
+    waiting = filter(runner.runs_alone, runner.find_notebooks())
+    assert [path.stem for path in waiting] == ["14_performance", "17_scorecard"]
 
 
 @pytest.mark.parametrize(
