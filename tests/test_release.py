@@ -1,13 +1,25 @@
-"""What release 0.1 showed in its notebooks and docs can still be imported, and called alike."""
+"""What the releases held can still be imported, and called alike."""
 
 import inspect
+import re
+from functools import reduce
 from importlib import import_module
+from pathlib import Path
 
 import pytest
 
 import latentbn as lb
 from latentbn.moved import MOVED
 
+FIXTURES, ABSENT = Path(__file__).parent / "fixtures", object()
+# The parts of the cache that release 0.2 kept inside its inputs. No page or notebook showed them.
+HIDDEN_CACHE = [
+    "FeatureReader.remember",
+    "Recording.__init__",
+    "Recording.has",
+    "Recording.get",
+    "Recording.put",
+]
 SHOWN = """
 latentbn: Abstraction BayesianFeatureSelector BayesianSVC InputError LatentbnWarning LayeredNetwork
 latentbn: Monitor activations attack attack_report coverage decision_importance distances
@@ -92,3 +104,39 @@ def test_every_moved_path_leads_somewhere():
 def test_arguments_keep_their_names_and_order(name):
     expected = LEADING_ARGUMENTS[name].split()
     assert list(inspect.signature(getattr(lb, name)).parameters)[: len(expected)] == expected
+
+
+def test_every_name_of_release_0_2_imports_and_takes_its_arguments(torch):
+    """The file lists each module's names and methods, as `module:name(arguments)`."""
+    changed = []
+    for line in (FIXTURES / "names_0_2.txt").read_text(encoding="utf-8").splitlines():
+        module, name, arguments = re.fullmatch(r"(.*):([\w.]+)(?:\((.*)\))?", line).groups()
+        found = reduce(
+            lambda it, part: getattr(it, part, ABSENT), name.split("."), import_module(module)
+        )
+        if found is ABSENT:
+            changed.append(name)
+        elif arguments and name != "CompiledClassifier.predict":  # ART wraps it.
+            in_order, _, by_name = (re.findall(r"\w+", part) for part in arguments.partition("*"))
+            now = [it for it in inspect.signature(found).parameters if it != "self"]
+            if now[: len(in_order)] != in_order or not set(by_name) <= set(now):
+                changed.append(name)
+    assert changed == HIDDEN_CACHE
+
+
+def test_a_name_that_moved_or_was_split_off_is_the_same_object_and_can_be_set(monkeypatch):
+    from latentbn.analysis import discretised, features
+    from latentbn.method import abstraction, coverage
+
+    from latentbn.models import fitted
+    from latentbn.paper.coverage import code_coverage
+
+    assert issubclass(lb.Abstraction, discretised.Discretised)
+    assert abstraction.Discretised._fields == ("cuts", "network")
+    assert coverage.coverage is code_coverage
+    monkeypatch.setattr(features, "MAX_NEURONS", 5)
+    assert fitted.MAX_NEURONS == 5
+    exec("from latentbn.analysis.features import *", names := {})
+    assert {"FeatureReader", "fitting_rows"} < set(names)
+    with pytest.raises(ImportError, match="missing"):
+        exec("from latentbn.analysis.features import missing", {})

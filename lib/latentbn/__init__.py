@@ -1,57 +1,33 @@
 """Bayesian-network abstractions of neural networks, and Bayesian SVM feature ranking.
 
-Each public name is imported on first use, so that a framework loads only where it is needed.
+`__init__.pyi` lists the public names. Each is imported on first use, so that a framework loads only
+where it is needed.
 """
 
-from importlib import import_module
+import ast
+from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from latentbn import moved
 
-_EXPORTS = {
-    "errors": ["InputError", "LatentbnWarning"],
-    "inputs.files": ["load_inputs"],
-    "models.keras.loading": ["load_model"],
-    "models.saved": ["Activations"],
-    "report.analysis": ["analyze"],
-    "report.checking": ["check"],
-    "models.tap": ["activations", "logits"],
-    "attacks.attack": ["attack", "attack_report"],
-    "analysis.abstraction": ["Abstraction"],
-    "method.network": ["LayeredNetwork"],
-    "method.distances": ["distances"],
-    "method.random_shift": ["random_shift"],
-    "method.equation_1_weights": ["weights"],
-    "analysis.decision": ["decision_importance", "svm_relevance"],
-    "analysis.decision_network": ["DecisionNetwork"],
-    "analysis.generation": ["generate_tests"],
-    "analysis.importance": ["importance"],
-    "analysis.monitor": ["Monitor"],
-    "analysis.paper": [
-        "coverage",
-        "pairwise",
-        "reached_cells",
-        "select_tests",
-        "sensitivity",
-        "uncovered",
-    ],
-    "analysis.sweep": ["sweep"],
-    "plots.shift": ["plot_shift"],
-    "ranking": ["rank_columns"],
-    "svm": ["BayesianFeatureSelector", "BayesianSVC"],
-}
-_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
-__all__ = sorted(_MODULE_OF)
+
+def _lazy_names(package: str, file: str) -> tuple[list[str], Callable[[str], Any]]:
+    """A package's `__all__` and `__getattr__`, from the imports in its stub file."""
+    stub = ast.parse(Path(file).with_suffix(".pyi").read_bytes())
+    imports = [line for line in stub.body if isinstance(line, ast.ImportFrom)]
+    homes = {alias.name: line.module for line in imports for alias in line.names}
+
+    def find(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return getattr(__import__(homes[name], fromlist=[name]), name)
+
+    return sorted(homes), find
+
+
+__all__, __getattr__ = _lazy_names(__name__, __file__)
+__dir__ = __all__.copy
 __version__ = version("latentbn")
 moved.install()
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'latentbn' has no attribute {name!r}")
-    return getattr(import_module(f"latentbn.{_MODULE_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__

@@ -1,4 +1,4 @@
-"""Write files so that a reader sees the old content or the new, and no input is overwritten."""
+"""Replace files and folders whole: a reader sees the old or the new, and no input is lost."""
 
 import os
 import re
@@ -10,13 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from latentbn.errors import InputError
+from latentbn.errors import InputError, WriteError
 
 _PARTIAL = re.compile(r"\.partial-(?:(?P<process>\d+)-)?(?:[0-9a-f]{32}|\w{8})(?:\..*)?")
-
-
-class WriteError(InputError, OSError):
-    """A file could not be written."""
 
 
 def _remove(path: Path) -> None:
@@ -50,6 +46,12 @@ def atomic_path(target: str | Path) -> Iterator[Path]:
         partial.replace(target)
 
 
+def write_text(target: str | Path, text: str) -> None:
+    """Replace a file by `text`, in UTF-8."""
+    with atomic_path(target) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
 def clear_leftovers(folder: Path) -> None:
     """Remove the scratch files that a killed run left in `folder`."""
     for path in folder.glob(".partial-*"):
@@ -69,3 +71,36 @@ def require_output_file(option: str, target: Path | None, inputs: Iterable[str |
             raise InputError(
                 f"{option} {target} would overwrite the input {source}. Give another file name."
             )
+
+
+def _earlier(folder: Path) -> Path:
+    # Not a scratch name: for a moment this is the only copy, so nothing may clear it up.
+    return folder.with_name(f".earlier-{folder.name}")
+
+
+def _move_missing(source: Path, target: Path) -> None:
+    for path in list(source.iterdir()):
+        if not os.path.lexists(target / path.name):
+            path.rename(target / path.name)
+        elif path.is_dir() and not path.is_symlink() and (target / path.name).is_dir():
+            _move_missing(path, target / path.name)
+
+
+def settle(folder: Path) -> None:
+    """Finish a replacement of `folder`, or undo one that was stopped half-way."""
+    earlier = _earlier(folder)
+    if earlier.exists() and folder.exists():
+        _move_missing(earlier, folder)
+        shutil.rmtree(earlier)
+    elif earlier.exists():
+        earlier.rename(folder)
+
+
+def replace_folder(folder: Path, new: Path) -> None:
+    """Put `new` in the place of `folder`. Files that only `folder` has are kept."""
+    try:
+        if folder.exists():
+            folder.rename(_earlier(folder))
+        new.rename(folder)
+    finally:
+        settle(folder)

@@ -1,86 +1,73 @@
-"""The import paths of earlier releases, which keep working through this one table."""
+"""The import paths of earlier releases, and so their pickles, keep working through `moved.toml`."""
 
 import sys
+import tomllib
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from pkgutil import resolve_name
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+MOVED: dict[str, list[str]] = _TABLE["modules"]
+RENAMED: dict[str, dict[str, str]] = _TABLE["names"]
+_REPLACED: dict[Any, Any] = {}
 
-def _into(package: str, old_package: str, names: str) -> dict[str, list[str]]:
-    return {f"{old_package}.{name}": [f"{package}.{name}"] for name in names.split()}
+
+def recorded(inputs: Any, probes: Any) -> Any:
+    """Release 0.2's request to keep readings with the inputs. No result depends on it."""
+    return inputs
 
 
-# Old module -> the modules that hold its names now, in the order in which they are searched.
-MOVED: dict[str, list[str]] = {
-    "abstraction": [],
-    **_into("analysis", "abstraction", "abstraction features fitted"),
-    **_into("method", "abstraction", "eigen extraction intervals"),
-    "abstraction.discrete": ["method.abstraction"],
-    "abstraction.layered": ["method.network"],
-    "analysis.coverage": ["analysis.paper", "method.coverage"],
-    "analysis.distances": ["method.distances"],
-    "analysis.perturbation": [
-        "analysis.paper",
-        "method.random_shift",
-        "method.network",
-        "method.pairwise_comparison",
-    ],
-    "analysis.weights": ["method.equation_1_weights"],
-    **_into("study.experiments", "analysis", "baselines ranking_quality"),
-    "benchmarks": [],
-    **_into("study.benchmarks", "benchmarks", "agreement measure scale speed"),
-    **{
-        f"inputs.table_{n}": [f"inputs.tables.{n}"]
-        for n in ("features", "layout", "numbers", "text")
-    },
-    "network": [],
-    **_into("models.keras", "network", "backend loading"),
-    **_into("study.networks", "network", "architectures training"),
-    "network.tap": ["models.tap"],
-    **_into("study.plots", "plots", "coverage detection training"),
-    **_into("study.data", "study", "datasets download example paths profiles published tabular"),
-    **_into("study.running", "study", "cluster notebook runner"),
-    **{f"study.{old}cache": ["cache"] for old in ("", "running.")},
-    **{f"study.{old}portable": ["models.portable"] for old in ("", "running.")},
-    **{f"study.{old}attacked": ["analysis.attacked"] for old in ("", "experiments.")},
-    **_into(
-        "study.experiments",
-        "study",
-        "attack_strength claims controls detection ranking selection sweep",
-    ),
-    "study.cost": ["study.benchmarks.measure"],
-    "study.statements": ["study.experiments.claims"],
-    "study.training": ["study.networks.records"],
-}
-RENAMED = {
-    "code_coverage": "method.coverage.coverage",
-    "code_pairwise": "method.pairwise_comparison.pairwise",
-    "code_sensitivity": "method.algorithm_1_sensitivity.sensitivity",
-    "select_codes": "method.coverage.select_tests",
-}
+class _OldModule(ModuleType):
+    """Reads and sets each name in the module that holds it now."""
+
+    def _places(self) -> dict[str, tuple[ModuleType, str]]:
+        old = self.__name__.removeprefix("latentbn.")
+        homes = [import_module(f"latentbn.{home}") for home in reversed(MOVED[old])]
+        places = {name: (home, name) for home in homes for name in vars(home) if name[:2] != "__"}
+        for name, path in RENAMED.get(old, {}).items():
+            home, _, new_name = f"latentbn.{path}".rpartition(".")
+            places[name] = import_module(home), new_name
+        return places
+
+    def __getattr__(self, name: str) -> Any:
+        places = self._places()
+        if name == "__all__":
+            return [name for name in places if name[0] != "_"]
+        return getattr(*places[name]) if name in places else super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[:2] != "__" and (place := self._places().get(name)):
+            _REPLACED.setdefault(place, getattr(*place))
+            setattr(*place, value)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:  # It is how a test undoes its patch.
+        if (place := self._places().get(name)) and place in _REPLACED:
+            setattr(*place, _REPLACED.pop(place))
+        else:
+            super().__delattr__(name)
 
 
 class _Finder(MetaPathFinder, Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         old = name.removeprefix("latentbn.")
-        moved = name != old and old in MOVED
-        return ModuleSpec(name, self, is_package=not MOVED[old]) if moved else None
+        if name == old or old not in MOVED:
+            return None
+        return ModuleSpec(name, self, is_package=any(it.startswith(f"{old}.") for it in MOVED))
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        return _OldModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         old = module.__name__.removeprefix("latentbn.")
-        homes = [import_module(f"latentbn.{home}") for home in MOVED[old]]
-        if len(homes) == 1:  # The module itself, so that setting one of its constants still works.
-            sys.modules[module.__name__] = homes[0]
-        elif homes:
-            for home in reversed(homes):
-                vars(module).update((k, v) for k, v in vars(home).items() if k[0] != "_")
-            for name, path in RENAMED.items():
-                setattr(module, name, resolve_name(f"latentbn.{path}"))
+        if len(MOVED[old]) == 1 and old not in RENAMED and "__path__" not in vars(module):
+            sys.modules[module.__name__] = import_module(f"latentbn.{MOVED[old][0]}")
 
 
 def install() -> None:
-    """Let `import` find the old paths."""
-    sys.meta_path.append(_Finder())
+    """Let `import` find the old paths, even where an upgrade has left their folders behind."""
+    sys.meta_path.insert(0, _Finder())

@@ -1,4 +1,4 @@
-"""The saved format: one zip archive of a JSON header and plain arrays, with no pickle."""
+"""The files that we write: zip archives of JSON and plain arrays, with no pickle; and CSV."""
 
 import json
 import zipfile
@@ -8,14 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from latentbn.atomic import atomic_path
-from latentbn.errors import InputError
+from latentbn.errors import InputError, LaterFormatError
 from latentbn.inputs.numpy_files import open_arrays
 
 FORMAT_VERSION = 2
 HEADER = "header.json"
 Arrays = dict[str, np.ndarray]
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_archive(
@@ -36,7 +39,7 @@ def require_format(path: str | Path, header: dict[str, Any], kind: str) -> None:
     if header["format"] != f"latentbn.{kind}":
         raise InputError(f"{path} holds a {header['format']}, not a latentbn.{kind}.")
     if header["version"] > FORMAT_VERSION:
-        raise InputError(
+        raise LaterFormatError(
             f"{path} has format version {header['version']}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade latentbn."
         )
@@ -56,3 +59,20 @@ def read_archive(
         raise InputError(
             f"{path} is not a whole saved {kind} ({error!r}). Save it again."
         ) from error
+
+
+def csv_text(frame: pd.DataFrame, index: bool = False) -> str:
+    """The frame as CSV. Text that would be a formula gets a leading apostrophe; numbers do not."""
+    frame = frame.reset_index(allow_duplicates=True) if index else frame
+    safe = frame.rename(columns=_as_text)
+    for position, dtype in enumerate(frame.dtypes):
+        if not is_numeric_dtype(dtype):
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_as_text))
+    return safe.to_csv(index=False, lineterminator="\n")
+
+
+def _as_text(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    value = value.replace("\r", " ")  # left unquoted, it would start a new row
+    return "'" + value if value.lstrip().startswith(_FORMULA_STARTS) else value

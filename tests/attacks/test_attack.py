@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import latentbn as lb
+from latentbn.attacks import ATTACKS
 from latentbn.attacks.attack import Attacker
-from latentbn.attacks.settings import ATTACKS
 from latentbn.study.data import datasets
 
 
@@ -105,6 +105,7 @@ def test_bad_arguments_are_refused(heads, x, arguments, message):
 
 
 @pytest.mark.parametrize("name", ["deepfool", "cwl2", "pgdl2"])
+@pytest.mark.slow
 def test_authors_model_is_always_fooled(full_data, name):
     model, x = (
         datasets.load_network("mnist", "paper"),

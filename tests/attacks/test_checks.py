@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.analysis.attacked import attacked_images
+from latentbn.attacks import ATTACKS
 from latentbn.attacks.attack import Attacker
-from latentbn.attacks.settings import ATTACKS
-from latentbn.models.portable import portable
+from latentbn.attacks.cached import attacked_images
+from latentbn.models.forms import portable
 
 pytestmark = pytest.mark.filterwarnings("error::latentbn.errors.LatentbnWarning")
 W = np.array([1.0, -0.5, 0.25, 2.0], "float32")

@@ -58,6 +58,7 @@ def test_pgd_gives_arts_images_on_the_papers_networks(full_data, dataset):
 
 
 @pytest.mark.parametrize("name", ["fgsm", "pgdlinf", "pgdl2", "cwlinf", "cwl2", "deepfool"])
+@pytest.mark.slow
 def test_batches_side_by_side_give_the_same_inputs_as_in_turn(model, x, name):
     together, in_turn = (Attacker(name, model, (6,), batch_size=4) for _ in range(2))
     assert together.side_by_side

@@ -96,7 +96,7 @@ def test_refusals_are_one_line_and_leave_an_earlier_analysis_whole(work, rows, t
         "shape (7,)": ["wide.npy"],
         "no file or folder": ["gone.npy"],
         "Nearest: =1+1": ["good.npy", "--layers", "=1+2"],
-        "n_intervals": ["good.npy", "--intervals", "1"],
+        "--intervals must": ["good.npy", "--intervals", "1"],
     }
     for message, (data, *options) in cases.items():
         for out in ("out", "new"):

@@ -8,10 +8,10 @@ import pytest
 from scipy import special
 
 import latentbn as lb
-from latentbn.analysis.input_summary import InputSummary, input_kind
 from latentbn.cli.main import main
 from latentbn.inputs.arrays import as_inputs
 from latentbn.models.protocol import Layer
+from latentbn.monitor.input_summary import InputSummary, input_kind
 
 pytestmark = [
     pytest.mark.xdist_group("check"),

@@ -9,9 +9,9 @@ import pytest
 from scipy.stats import fisher_exact
 
 import latentbn as lb
-from latentbn.analysis.mistakes import error_intervals
-from latentbn.plots.inputs import input_grid
-from latentbn.study.networks.shortcut import patch_at, train_small, with_patch
+from latentbn.decisions.classes import error_intervals
+from latentbn.drawing import input_grid
+from latentbn.study.networks.small import patch_at, train_small, with_patch
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentbn.errors.LatentbnWarning")
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.report.manifest import checksum
+from latentbn.report.folder import checksum
 
 pytestmark = [
     pytest.mark.usefixtures("plain_page", "files"),

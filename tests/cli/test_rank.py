@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from latentbn.cli.main import main
-from latentbn.study.data import churn
+from latentbn.study.data import tables
 
 
 @pytest.fixture
@@ -100,12 +100,12 @@ def test_a_wrong_decimal_mark_does_not_turn_numbers_into_levels(rank, table):
 
 
 def test_a_long_table_with_categories_gaps_and_text_needs_only_the_target(rank, monkeypatch):
-    monkeypatch.setattr("latentbn.ranking.rank.sample_size", lambda _: 400)  # to save time
-    status, out, err = rank(churn.churn_table(seed=100), target=churn.TARGET)
+    monkeypatch.setattr("latentbn.svm.ranking.held_out.sample_size", lambda _: 400)  # to save time
+    status, out, err = rank(tables.churn_table(seed=100), target=tables.TARGET)
     ranking = pd.read_csv(io.StringIO(out), index_col="feature")
-    assert status == 0 and set(ranking.index) == {*churn.DRIVERS, *churn.NOISE}
+    assert status == 0 and set(ranking.index) == {*tables.DRIVERS, *tables.NOISE}
     assert {"contract", "region", "tenure"} <= set(ranking.query("beats_shuffled").index)
-    assert not ranking["beats_shuffled"][list(churn.NOISE)].any()
+    assert not ranking["beats_shuffled"][list(tables.NOISE)].any()
     assert "10 fits, each on a stratified sample of 400 of the 10,000 rows" in err
     (note,) = [line for line in err.splitlines() if "Left out" in line]
     assert all(name in note for name in ("customer_id", "ticket", "joined", "comment"))

@@ -12,13 +12,13 @@ import nbformat
 import pytest
 from papermill.translators import PythonTranslator
 
+from latentbn.atomic import replace_folder
 from latentbn.cli.main import main
-from latentbn.cli.values import parameter_value
+from latentbn.cli.reproduce import parameter_value
 from latentbn.errors import InputError
 from latentbn.study.data import paths
 from latentbn.study.running import runner
 from latentbn.study.running.notebook import Run
-from latentbn.study.running.replacing import replace_folder
 
 ROOT = Path(__file__).parents[2]
 
@@ -69,6 +69,7 @@ def test_wheel_redraws_figures_6_to_12_elsewhere_with_a_broken_kernel(tmp_path):
     [wheel] = importlib.metadata.distributions(path=[str(tmp_path / "site")])
     assert wheel.metadata["License-Expression"] == "MIT AND CC-BY-4.0"
     assert "CC BY 4.0" in wheel.read_text("licenses/data/published/LICENSE")
+    assert (tmp_path / "site" / "latentbn" / "py.typed").exists()
     kernel = tmp_path / "jupyter" / "kernels" / "python3"
     kernel.mkdir(parents=True)
     (kernel / "kernel.json").write_bytes(b'{"argv": ["no-such-python"], "language": "python"}')

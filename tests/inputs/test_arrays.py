@@ -33,7 +33,7 @@ def test_a_dataset_that_reshuffles_is_read_once(dense_model, dense_bn, rows):
 
 def test_raw_pixels_are_reported_and_not_rescaled(cnn, bn, digits):
     raw = np.round(digits.x_test[:40] * 255).astype("uint8")
-    with pytest.warns(lb.LatentbnWarning, match="--scale 1/255"):
+    with pytest.warns(lb.LatentbnWarning, match="scale=1/255"):
         lb.Monitor(cnn).fit(raw)
     with pytest.warns(lb.LatentbnWarning, match="reach about 255.*about 1"):
         features = bn.features(raw)

@@ -43,7 +43,7 @@ def test_every_kind_of_file_gives_the_same_inputs(tmp_path):
 def test_wrong_size_or_cut_image_is_named(tmp_path):
     folder = write_images(tmp_path)
     Image.new("L", (20, 20), 7).save(folder / "b" / "large.png")
-    with pytest.raises(lb.InputError, match=r"large\.png is 20 x 20.*--resize"):
+    with pytest.raises(lb.InputError, match=r"large\.png is 20 x 20.*resize=True"):
         read(folder)
     assert (read(folder, resize=True)[-1] == 7).all()
     (folder / "a" / "0.png").write_bytes((folder / "a" / "0.png").read_bytes()[:80])
@@ -88,6 +88,6 @@ def test_table_loses_its_id_and_label_and_is_matched_by_name(tmp_path):
 
 def test_table_of_the_wrong_width_names_the_remedy(tmp_path):
     (tmp_path / "t.csv").write_text("a,b,kind\n0.5,1.5,1\n2.5,3.5,0\n", encoding="utf-8")
-    with pytest.raises(lb.InputError, match=r"3 feature columns.*--ignore"):
+    with pytest.raises(lb.InputError, match=r"3 feature columns.*ignore="):
         read(tmp_path / "t.csv", (2,))
     assert read(tmp_path / "t.csv", (2,), ignore=["kind"]).shape == (2, 2)

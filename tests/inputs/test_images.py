@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import latentbn as lb
-from latentbn.inputs.csv_output import csv_text
 from latentbn.inputs.images import read_images
+from latentbn.storage import csv_text
 
 needs_links = pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege there")
 INK = np.zeros((8, 8), bool)

@@ -7,9 +7,8 @@ import pandas as pd
 import pytest
 
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.csv_output import csv_text
-from latentbn.inputs.tables import feature_columns, read_table
-from latentbn.inputs.tables import text as table_text
+from latentbn.inputs.tables import feature_columns, read_table, reader
+from latentbn.storage import csv_text
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -90,7 +89,7 @@ def test_a_named_encoding_is_not_guessed(read, name, encoding):
     assert list(read(content, encoding=encoding)) == [name, "b"]
     with pytest.raises(InputError, match="is not utf-8 text"):
         read(content, encoding="utf-8")
-    with pytest.raises(InputError, match="Unknown --encoding 'klingon'"):
+    with pytest.raises(InputError, match="Unknown encoding 'klingon'"):
         read(content, encoding="klingon")
 
 
@@ -110,7 +109,7 @@ def test_number_spellings(read, cell, value):
     [("a;b\n7;1\n1.234;2\n", 1.234, 1234), ('a,b\n7,1\n"1,234",2\n', 1234, 1.234)],
 )
 def test_an_ambiguous_number_needs_the_decimal_mark(read, content, as_point, as_comma):
-    with pytest.raises(InputError, match=r"line 3, column 'a': '1.234'.*--decimal"):
+    with pytest.raises(InputError, match=r"line 3, column 'a': '1.234'.*decimal="):
         read(content)
     assert read(content, decimal=".")["a"].tolist() == [7, as_point]
     assert read(content, decimal=",")["a"].tolist() == [7, as_comma]
@@ -186,7 +185,7 @@ def test_unreadable_files_are_refused_with_the_cause(read, content, message):
 def test_missing_and_oversized_files_are_refused(read, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"Cannot read .*absent"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(table_text, "MAX_BYTES", 10)
+    monkeypatch.setattr(reader, "MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         read(CLEAN)
 

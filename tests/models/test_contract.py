@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import softmax
 
 import latentbn as lb
-from latentbn.analysis.decision import Resampler
-from latentbn.models.network import Network
+from latentbn.decisions.importance import Resampler
+from latentbn.models.runnable import RunnableModel
 
 pytestmark = pytest.mark.xdist_group("contract")
 rng = np.random.default_rng(0)
@@ -159,7 +159,7 @@ def test_analyze_and_check_read_each_input_once(form, tmp_path, monkeypatch, pla
     monkeypatch.setattr(kind, "reader", counting)
     table = lb.analyze(form.model, form.x[:300], tmp_path, n_features=1)
     assert sum(rows_read) == 300
-    assert ("decision" in table) == isinstance(form.bn.form_, Network)
+    assert ("decision" in table) == isinstance(form.bn.form_, RunnableModel)
     result = lb.check(tmp_path, form.new, model=form.model)
     assert sum(rows_read) == 400
     assert not result.shifted

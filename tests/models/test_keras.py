@@ -75,7 +75,7 @@ def test_the_loss_and_the_named_head_settle_unclear_cases(dense, keras):
             lb.logits(model, X, head=head).argmax(1), np.argmax(model(X), 1)
         )
     hard = dense(layers.Dense(1, "hard_sigmoid"))
-    with pytest.warns(lb.LatentbnWarning, match="every input in class 1.*--head"):
+    with pytest.warns(lb.LatentbnWarning, match="every input in class 1.*head="):
         lb.Monitor(hard).fit(X)
     np.testing.assert_array_equal(
         lb.logits(hard, X, head="sigmoid").argmax(1), np.ravel(hard(X)) > 0.5

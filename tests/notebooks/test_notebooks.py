@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentbn.analysis.importance import RECOMMENDED
+from latentbn.decisions.importance import RECOMMENDED
 from latentbn.study.data import paths
+from latentbn.study.data.profiles import DEFAULTS
 from latentbn.study.running import expected
 from latentbn.study.running.runner import find_notebooks
-from latentbn.study.running.settings import DEFAULTS
 
-pytestmark = pytest.mark.xdist_group("notebooks")
 NOTEBOOKS = {path.stem: path for path in find_notebooks()}
 
 

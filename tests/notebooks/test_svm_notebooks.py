@@ -1,9 +1,4 @@
-import pytest
-
-pytestmark = pytest.mark.xdist_group("notebooks")
-
-
-def test_bayesian_svm_is_as_good_as_a_gaussian_process_and_ignores_noise(results_of):
+def test_07_bayesian_svm_is_as_good_as_a_gaussian_process_and_ignores_noise(results_of):
     results = results_of("07_bayesian_svm")
     ours, process = (results["quality"][name] for name in ("Bayesian SVM", "Gaussian process"))
     assert results["gradient_gap"] < 1e-5
@@ -20,7 +15,7 @@ def test_bayesian_svm_is_as_good_as_a_gaussian_process_and_ignores_noise(results
     )
 
 
-def test_selection_keeps_few_features_and_loses_little(results_of):
+def test_08_selection_keeps_few_features_and_loses_little(results_of):
     results = results_of("08_feature_selection")
     assert results["single_share"] > 0.9
     assert results["single_error"] < 0.08

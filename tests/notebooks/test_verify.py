@@ -12,12 +12,10 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.method.distances import DISTANCES
+from latentbn.paper.distances import DISTANCES
 from latentbn.study.data import paths
 from latentbn.study.running import expected
 from latentbn.study.running.notebook import Run
-
-pytestmark = pytest.mark.xdist_group("notebooks")  # It has the attacks in its cache.
 
 
 @pytest.fixture
@@ -58,7 +56,7 @@ def test_a_users_variant_is_drawn_and_a_changed_formula_drifts_from_it(project, 
     assert (out / "figure_06.png").exists()
     assert not (out / "ranges.csv").exists()
 
-    edit(tmp_path / "lib/latentbn/method/distances.py", '"af": mse /', '"af": 1.3 * mse /')
+    edit(tmp_path / "lib/latentbn/paper/distances.py", '"af": mse /', '"af": 1.3 * mse /')
     drifted = project(f"{variant} --verify")
     assert drifted
     assert all("/af: " in line for line in drifted.splitlines())
@@ -66,7 +64,7 @@ def test_a_users_variant_is_drawn_and_a_changed_formula_drifts_from_it(project, 
 
 def test_a_changed_bound_drifts(project, tmp_path):
     edit(
-        tmp_path / "lib/latentbn/attacks/settings.py", '"fgsm": {"eps": 0.1', '"fgsm": {"eps": 0.13'
+        tmp_path / "lib/latentbn/attacks/__init__.py", '"fgsm": {"eps": 0.1', '"fgsm": {"eps": 0.13'
     )
     drifted = project("5 --verify")
     assert "fgsm/max_linf: 0.13, expected 0.1 " in drifted

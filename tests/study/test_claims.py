@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from latentbn.method.distances import DISTANCES, HEADLINE
+from latentbn.paper.distances import DISTANCES, HEADLINE
 from latentbn.study.experiments import claims
 from latentbn.study.experiments.controls import halves
 from latentbn.study.experiments.sweep import DISCRETISATIONS

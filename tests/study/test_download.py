@@ -10,7 +10,7 @@ import pytest
 
 import latentbn as lb
 from latentbn.study.data import datasets
-from latentbn.study.data.download import Source, fetch
+from latentbn.study.data.paths import Source, fetch
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.analysis.attacked import REVISIONS
+from latentbn.attacks.cached import REVISIONS
 from latentbn.cache import STAGE_VERSIONS, Task
-from latentbn.method.distances import DISTANCES
-from latentbn.models.portable import PortableModel
+from latentbn.models.forms import PortableModel
+from latentbn.paper.distances import DISTANCES
 from latentbn.study.data import datasets, paths, profiles
 from latentbn.study.experiments.controls import noise_like
 from latentbn.study.experiments.sweep import Sweep, adversarial_shift, fitting_images, stock_sweep
-from latentbn.study.running.cluster import on_cluster
+from latentbn.study.running.notebook import on_cluster
 
 pytestmark = pytest.mark.xdist_group("sweep")
 # The whole quick sweep, on fewer images and attacks.

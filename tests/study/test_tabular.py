@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.feature_selection import f_classif
 
 from latentbn.errors import InputError
-from latentbn.study.data import tabular
+from latentbn.study.data import tables
 from latentbn.study.experiments import ranking
 
 MEMBERS = {
@@ -24,8 +24,8 @@ MEMBERS = {
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("LATENTBN_DATA", str(tmp_path))
     # Any attempt to download ends at a file that does not exist.
-    source = tabular.download.Source("madelon.zip", (tmp_path / "absent").as_uri(), "")
-    monkeypatch.setattr(tabular, "MADELON", source)
+    source = tables.Source("madelon.zip", (tmp_path / "absent").as_uri(), "")
+    monkeypatch.setattr(tables, "MADELON", source)
     return tmp_path
 
 
@@ -43,7 +43,7 @@ def write_archive(folder):
 @pytest.mark.parametrize("write", [write_gzipped, write_archive])
 def test_madelon_loads_from_either_form(folder, write):
     write(folder)
-    data = tabular.load_table("paper")
+    data = tables.load_table("paper")
     parts = data.x_train, data.y_train, data.x_valid, data.y_valid
     assert [part.mean() for part in parts] == [1, 1, 2, -1]
     assert data.is_true.sum() == 20
@@ -51,16 +51,16 @@ def test_madelon_loads_from_either_form(folder, write):
 
 def test_missing_or_damaged_madelon_names_the_file(folder):
     with pytest.raises(InputError, match=r"save it as .*madelon\.zip"):
-        tabular.load_table("paper")
+        tables.load_table("paper")
     write_gzipped(folder)
     damaged = folder / "madelon_train.data.gz"
     damaged.write_bytes(damaged.read_bytes()[:200])
     with pytest.raises(InputError, match=r"madelon_train\.data\.gz is damaged"):
-        tabular.load_table("paper")
+        tables.load_table("paper")
 
 
 def test_quick_table_hides_the_real_columns_among_noise():
-    data = tabular.load_table("quick")
+    data = tables.load_table("quick")
     x = np.r_[data.x_train, data.x_valid]
     real = load_breast_cancer().data
     assert np.sort(x[:, data.is_true].sum(axis=0)) == pytest.approx(np.sort(real.sum(axis=0)))
@@ -74,7 +74,7 @@ def test_fisher_score_is_the_f_statistic_on_balanced_classes():
 
 
 def test_a_ranking_of_noise_is_exposed():
-    data = tabular.load_table("quick")
+    data = tables.load_table("quick")
     scores = pd.DataFrame({"right": data.is_true, "wrong": ~data.is_true}, dtype=float)
     assert ranking.recovery(data, scores, 10).to_numpy().tolist() == [[10, 1], [0, 0]]
     errors = ranking.error_curves(data, scores, [10]).loc[10]

@@ -3,9 +3,14 @@ import pytest
 
 import latentbn as lb
 from latentbn.study.data import datasets
-from latentbn.study.networks.architectures import build_cnn, fold_normalisation
 from latentbn.study.networks.records import training_record
-from latentbn.study.networks.training import Recipe, augment, train_cnn
+from latentbn.study.networks.training import (
+    Recipe,
+    augment,
+    build_cnn,
+    fold_normalisation,
+    train_cnn,
+)
 
 
 def test_folding_keeps_the_function_and_gives_the_papers_size():

@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from latentbn.errors import InputError
-from latentbn.study.data.tabular import load_madelon
+from latentbn.study.data.tables import load_madelon
 from latentbn.svm import BayesianSVC
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -181,6 +181,7 @@ def test_arcene_has_not_regressed(full_data):
 
 
 @pytest.mark.usefixtures("full_data")
+@pytest.mark.slow
 def test_madelon_from_one_start():
     data = load_madelon()
     model = BayesianSVC(random_state=0).fit(data.x_train, data.y_train)

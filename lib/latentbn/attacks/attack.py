@@ -7,22 +7,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from latentbn.attacks import checks
-from latentbn.attacks.batched import (
-    NEEDS_BOUNDS,
-    BatchedCarliniL2,
-    BatchedCarliniLInf,
-    BatchedDeepFool,
-)
+from latentbn.attacks import ATTACKS, SETTINGS, batched, checks
 from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFlowV2Classifier
-from latentbn.attacks.pgd import CycleSkippingPGD
-from latentbn.attacks.settings import ATTACKS, SETTINGS
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.bounds import as_bounds, require_within
 from latentbn.inputs.labels import as_labels
-from latentbn.models.forms import as_model, keras_form
+from latentbn.models.forms import InputsLike, ModelLike, as_model, keras_form
 from latentbn.models.keras.backend import keras
 from latentbn.models.tap import BATCHES_AT_ONCE, Tap
 from latentbn.progress import progress
@@ -44,10 +37,10 @@ _STOCK = {
     "deepfool": evasion.DeepFool,
 }
 _FAST = {
-    "pgdlinf": CycleSkippingPGD,
-    "cwlinf": BatchedCarliniLInf,
-    "cwl2": BatchedCarliniL2,
-    "deepfool": BatchedDeepFool,
+    "pgdlinf": batched.CycleSkippingPGD,
+    "cwlinf": batched.BatchedCarliniLInf,
+    "cwl2": batched.BatchedCarliniL2,
+    "deepfool": batched.BatchedDeepFool,
 }
 
 
@@ -71,7 +64,7 @@ class Attacker:
         fast, self.clip_values = implementation == "fast", clip_values
         self.bounds = as_bounds(clip_values, shape)
         if clip_values is None and (name == "cwl2" or (name == "cwlinf" and not fast)):
-            raise InputError(NEEDS_BOUNDS)
+            raise InputError(batched.NEEDS_BOUNDS)
         # Without bounds, only the first inputs tell whether the default sizes suit them.
         self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
         logits = keras_form(model).logits_function(shape)
@@ -137,40 +130,95 @@ def _configured(
 
 def attack(
     name: str,
-    model: keras.Model,
-    x: Any,
-    y: Any = None,
-    clip_values: tuple[Any, Any] | None = (0, 1),
+    model: ModelLike,
+    x: InputsLike,
+    y: ArrayLike | None = None,
+    clip_values: tuple[ArrayLike, ArrayLike] | None = (0, 1),
     *,
     implementation: str = "fast",
     output: str = "logits",
     head: str | None = None,
     **settings: Any,
 ) -> np.ndarray:
-    """Return attacked copies of `x`, in its shape.
+    """Change inputs slightly, so that a Keras classifier's predictions change.
 
-    `name` is fgsm, pgdlinf, pgdl2, cwlinf, cwl2 or deepfool. The attack moves away from `y`, by
-    default the model's predictions. `settings` such as `eps` or `confidence` replace the paper's.
-    `clip_values` is two numbers, two arrays for the columns or channels, or None for no bounds.
-    `implementation="art"` runs stock ART throughout, and `"art_compiled"` its attacks on compiled
-    gradients. With `output="softmax"` either is the paper's own set-up.
+    Parameters
+    ----------
+    name
+        "fgsm", "pgdlinf", "pgdl2", "cwlinf", "cwl2" or "deepfool".
+    model
+        A Keras classifier.
+    x
+        Inputs, in any form that `Abstraction.fit` takes.
+    y
+        The classes to move away from. None takes the model's predictions.
+    clip_values
+        The lowest and highest value: two numbers, or two arrays for the columns or channels. None
+        sets no bounds.
+    implementation
+        "fast" is ours. "art" runs the Adversarial Robustness Toolbox as it comes, and
+        "art_compiled" its attacks on compiled gradients.
+    output
+        "logits" or "softmax": what is attacked. The paper's set-up is "softmax" with ART.
+    head
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+    **settings
+        Such as `eps` or `confidence`. They replace the paper's.
+
+    Returns
+    -------
+    numpy.ndarray
+        The attacked inputs, in the shape of `x`.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> moved = lb.attack("fgsm", model, x[:8], eps=0.05)
+    >>> round(float(abs(moved - x[:8]).max()), 3)
+    0.05
     """
     model = keras_form(model, head)
     inputs = model.inputs(x)
     attacker = Attacker(name, model, inputs.shape, clip_values, implementation, output, **settings)
-    labels = None if y is None else as_labels(y, len(inputs), attacker.classifier.nb_classes)
+    labels: Any = None if y is None else as_labels(y, len(inputs), attacker.classifier.nb_classes)
     size = attacker.batch_size * (BATCHES_PER_TICK if attacker.side_by_side else 1)
-    moved = np.concatenate(
-        [
-            attacker(inputs.take(s), None if labels is None else labels[s])
-            for s in progress(spans(len(inputs), size), name)
-        ]
-    )
+    parts = progress(spans(len(inputs), size), name)
+    moved = np.vstack([attacker(inputs.take(s), None if y is None else labels[s]) for s in parts])
     return moved.reshape(x.shape) if isinstance(x, np.ndarray) else moved
 
 
-def attack_report(model: keras.Model, x: Any, x_adv: Any, *, head: str | None = None) -> pd.Series:
-    """The shares of predictions changed and of inputs left unchanged, and the norms reached."""
+def attack_report(
+    model: ModelLike, x: InputsLike, x_adv: InputsLike, *, head: str | None = None
+) -> pd.Series:
+    """How well an attack did, and how far it moved the inputs.
+
+    Parameters
+    ----------
+    model
+        A Keras model, a PyTorch module, or None if `x` holds saved `Activations`.
+    x
+        The clean inputs.
+    x_adv
+        Their attacked copies, row for row.
+    head
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+
+    Returns
+    -------
+    pandas.Series
+        `success_rate` is the share of predictions changed, and `unchanged` that of inputs left as
+        they were. The mean and the largest L2 and L-infinity distances follow.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> lb.attack_report(model, x, x)[["success_rate", "unchanged"]].tolist()
+    [0.0, 1.0]
+    """
     form = as_model(model, head)
     clean, moved = form.inputs(x), form.inputs(x_adv)
     if len(shapes := {(len(inputs), *inputs.shape): None for inputs in (clean, moved)}) > 1:

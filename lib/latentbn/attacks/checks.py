@@ -1,13 +1,12 @@
 """Refuse settings with which an attack would return nonsense, and warn of those that do little."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from latentbn.attacks.settings import SETTINGS
-from latentbn.errors import InputError, LatentbnWarning, require_count
+from latentbn.attacks import SETTINGS
+from latentbn.errors import InputError, require_count, warn
 from latentbn.inputs.bounds import Bounds
 from latentbn.models.keras.backend import tf
 
@@ -78,4 +77,4 @@ def warn_if_ill_sized(name: str, given: Mapping[str, Any], bounds: Bounds, x: np
         )
     else:
         return
-    warnings.warn(message, LatentbnWarning, stacklevel=4)
+    warn(message)

@@ -2,6 +2,8 @@
 
 import argparse
 import io
+import json
+import os
 import sys
 import traceback
 import warnings
@@ -10,7 +12,7 @@ from typing import Any
 
 from latentbn import __version__
 from latentbn.cli import analyze, check, rank, reproduce, train
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import FLAGS, InputError, LatentbnWarning
 from latentbn.process import claim_process
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 3, 130
@@ -51,7 +53,8 @@ def build_parser() -> argparse.ArgumentParser:
     for name, (module, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        flags = {it.dest: it.option_strings[0] for it in command._actions if it.option_strings}
+        command.set_defaults(run=module.run, flags=flags)
     return parser
 
 
@@ -73,6 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", LatentbnWarning)
         warnings.simplefilter("ignore", DeprecationWarning)  # They are meant for developers.
         warnings.showwarning = note
+        os.environ[FLAGS] = json.dumps(args.flags)
         try:
             return args.run(args)
         except (InputError, OSError) as error:
@@ -84,3 +88,5 @@ def main(argv: Sequence[str] | None = None) -> int:
             traceback.print_exc()
             print("This is a fault in latentbn. Please report it.", file=sys.stderr)
             return INTERNAL_ERROR
+        finally:
+            del os.environ[FLAGS]

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from functools import reduce
+from functools import partial, reduce
 from operator import truediv
 from typing import Any
 
@@ -21,18 +21,12 @@ def _numbers(text: str) -> float | list[float]:
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the inputs").add_argument
-    add(
-        "--scale",
-        type=_numbers,
-        metavar="FACTOR",
-        help="multiply them: 1/255, or a,b,c per channel",
-    )
-    add("--offset", type=_numbers, metavar="NUMBER", help="then add this: -1, or a,b,c per channel")
+    numbers = partial(add, type=_numbers)
+    numbers("--scale", metavar="FACTOR", help="multiply them: 1/255, or a,b,c per channel")
+    numbers("--offset", metavar="NUMBER", help="then add this: -1, or a,b,c per channel")
     # Or argparse would take -1,-2,-3 for an option.
     parser._negative_number_matcher = re.compile(r"-\.?\d")
-    add(
-        "--resize", action="store_true", default=None, help="resize image files to the model's size"
-    )
+    add("--resize", action="store_true", default=None, help="resize images to the model's size")
     add_table_arguments(parser)
 
 
@@ -43,14 +37,16 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add("--keep", **columns, help="use these columns, though they look like IDs or labels")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ',' (default: detected)")
     add("--encoding", metavar="NAME", help="such as cp1250 or shift_jis (default: detected)")
-    add(
-        "--header",
-        action=argparse.BooleanOptionalAction,
-        help="whether row 1 holds names (default: detected); if not, columns are 1, 2, ...",
-    )
+    header = "whether row 1 holds names (default: detected); if not, columns are 1, 2, ..."
+    add("--header", action=argparse.BooleanOptionalAction, help=header)
 
 
 def reading_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments of `load_inputs`."""
     names = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "encoding")
     return {name: getattr(args, name) for name in names}
+
+
+def python_options(args: argparse.Namespace, *without: str) -> dict[str, Any]:
+    """The value of each flag under its `dest`, which is the name of its argument in Python."""
+    return {name: getattr(args, name) for name in args.flags if name not in ("help", *without)}

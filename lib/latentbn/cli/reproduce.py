@@ -1,13 +1,16 @@
 """`latentbn reproduce`: run the notebooks headless."""
 
 import argparse
+import ast
 import difflib
 import itertools
 import sys
 import time
+import warnings
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from latentbn.cli.values import parameter_value
 from latentbn.errors import InputError, require_count
 from latentbn.study.data import paths
 from latentbn.study.data.profiles import PROFILES, get_profile
@@ -15,30 +18,24 @@ from latentbn.study.data.profiles import PROFILES, get_profile
 ATTACK_MINUTES = 120
 QUICK_JOBS = 2  # More would gain little: the notebooks that attack are half of the work.
 DRIFTED = 1
+_WORDS = {"true": True, "false": False}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("notebooks", nargs="*", metavar="NOTEBOOK", help="numbers or names (default: all)")
-    add(
-        "--profile",
-        choices=list(PROFILES),
-        default="quick",
-        help="default: quick, which is offline",
-    )
-    add(
-        "--from-results", action="store_true", help="redraw the long experiments from stored tables"
-    )
+    switch = partial(add, action="store_true")
+    add("--profile", choices=list(PROFILES), default="quick", help="default: quick (offline)")
+    switch("--from-results", help="redraw the long experiments from stored tables")
     add("-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), dest="parameters",
         help="set a notebook parameter")  # fmt: skip
     add("--out", type=Path, default=Path("output"), metavar="DIR", help="default: output")
     add("--scheduler", metavar="ADDRESS", help="run attacks and the sweep on this Dask cluster")
     add("--jobs", type=int, metavar="N",
         help=f"notebooks at a time (default: {QUICK_JOBS}, or 1 under paper)")  # fmt: skip
-    add("--refresh", action="store_true",
-        help="write the outputs of a paper run back into notebooks/ and data/")  # fmt: skip
-    add("--verify", action="store_true", help="compare with the expected values; exit 1 on a drift")
-    add("--record", action="store_true", help="make this run's results the expected values")
+    switch("--refresh", help="write the outputs of a paper run back into notebooks/ and data/")
+    switch("--verify", help="compare with the expected values; exit 1 on a drift")
+    switch("--record", help="make this run's results the expected values")
     add("--expected", type=Path, metavar="DIR",
         help="the folder for --verify and --record (default: the committed one)")  # fmt: skip
 
@@ -95,8 +92,8 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from latentbn.study.running import expected, runner
-    from latentbn.study.running.cluster import on_cluster
-    from latentbn.study.running.lanes import run_lanes
+    from latentbn.study.running.notebook import on_cluster
+    from latentbn.study.running.runner import run_lanes
 
     given = {name: parameter_value(name, text) for name, text in args.parameters}
     parameters = {
@@ -146,3 +143,49 @@ def run(args: argparse.Namespace) -> int:
     if args.verify:
         print(f"{drifted:,} recorded values drifted." if drifted else "No recorded value drifted.")
     return DRIFTED if drifted else 0
+
+
+def _value(node: ast.expr | None, bare_words: bool) -> Any:
+    match node:
+        case ast.Constant(value=None | int() | float() | str() as value):
+            return value
+        case ast.Name(id=word) if word in _WORDS:
+            return _WORDS[word]
+        case ast.Name(id=word) if bare_words:  # The shell took the quotes of ["a","b"].
+            return None if word == "null" else word
+        case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
+            number = _value(operand, False)
+            return -number if isinstance(sign, ast.USub) else +number
+        case ast.BinOp(ast.Constant() | ast.UnaryOp() as top, ast.Div(), ast.Constant() as bottom):
+            return _value(top, False) / _value(bottom, False)
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            return [_value(item, bare_words) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            pairs = zip(keys, values, strict=True)
+            entries = {_value(key, bare_words): _value(item, bare_words) for key, item in pairs}
+            if all(isinstance(key, str) for key in entries):
+                return entries
+    raise ValueError(node)
+
+
+def parameter_value(name: str, text: str) -> Any:
+    """A number, fraction, truth value, None, list or dict; or else the text as it stands.
+
+    Papermill turns a tuple or a set into text, so these become lists.
+
+    >>> parameter_value("sizes", "(1/4, 2)"), parameter_value("data_file", "new/x.npy")
+    ([0.25, 2], 'new/x.npy')
+    """
+    if name == "output_dir":
+        return text
+    bracketed = text.strip()[:1] + text.strip()[-1:] in ("[]", "()", "{}")
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of odd escapes in what is only a path
+            return _value(ast.parse(text.strip(), mode="eval").body, bare_words=bracketed)
+    except (ValueError, SyntaxError, TypeError, ArithmeticError) as error:
+        if bracketed:
+            raise InputError(
+                f"Cannot read {text} as the value of {name}. Write a list of numbers and quoted "
+                "text, or a dict with quoted keys. If it is meant as text, put it in quotes."
+            ) from error
+        return text

@@ -5,19 +5,11 @@ from pathlib import Path
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "dataset",
-        choices=["mnist", "cifar10", "mnist_small"],
-        help="mnist_small is the network of the paper's Figure 1",
-    )
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
-    parser.add_argument(
-        "--out",
-        type=Path,
-        default=Path("output/models"),
-        metavar="DIR",
-        help="default: %(default)s",
-    )
+    add, default = parser.add_argument, "default: %(default)s"
+    networks = ["mnist", "cifar10", "mnist_small"]
+    add("dataset", choices=networks, help="mnist_small is the network of the paper's Figure 1")
+    add("--seed", type=int, default=0, metavar="N", help=default)
+    add("--out", type=Path, default=Path("output/models"), metavar="DIR", help=default)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,15 +1,14 @@
 """Bring inputs to the form a network takes, a batch at a time."""
 
 import tempfile
-import warnings
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.streams import as_array, batches_of
 from latentbn.progress import progress
 
@@ -41,7 +40,6 @@ class Inputs:
     offset: PerChannel = None
     stored_labels: np.ndarray | None = None  # as they came with the inputs, perhaps as names
     index: np.ndarray | None = None
-    recording: Any = None  # see models.recording
 
     def __len__(self) -> int:
         return len(self.stored if self.index is None else self.index)
@@ -118,11 +116,11 @@ class Inputs:
         rows = (row for block in self._blocks() for row in block.reshape(len(block), -1))
         return np.fromiter((zlib.crc32(row.tobytes()) for row in rows), np.uint32, len(self))
 
-    def subset(self, index: np.ndarray) -> "Inputs":
+    def subset(self, index: np.ndarray) -> Self:
         """The rows in `index`. Nothing is copied."""
         return replace(self, index=self.numbers(index))
 
-    def at_most(self, count: int, random_state: int | None) -> "Inputs":
+    def at_most(self, count: int, random_state: int | None) -> Self:
         """These inputs, or a random `count` of them, in order, if there are more."""
         if len(self) <= count:
             return self
@@ -212,8 +210,7 @@ def _column_order(found: list[str], wanted: Sequence[str]) -> list[int] | None:
             f"The table lacks the column {missing[0]!r}{' and others' * (len(missing) > 1)}, which "
             "it had at fitting. Rename its columns, or pass x.to_numpy() to go by position."
         )
-    message = "The table has none of the column names seen at fitting, so it is read by position."
-    warnings.warn(message, LatentbnWarning, stacklevel=4)
+    warn("The table has none of the column names seen at fitting, so it is read by position.")
     return None
 
 
@@ -253,7 +250,7 @@ def as_inputs(
 
     A table with names is brought to the order of `columns`.
     """
-    if type(x).__name__ in ("Activations", "SavedInputs"):  # They are defined above this package.
+    if getattr(x, "stands_for_model", None) is True:
         raise InputError("Saved activations stand in for the model too. Pass None as the model.")
     inputs = x if isinstance(x, Inputs) else _from_dataset(x, expected)
     if inputs is None:
@@ -265,7 +262,7 @@ def as_inputs(
             raise InputError(f"The inputs are not numbers of one shape: {error}") from error
     elif columns and inputs.columns and (order := _column_order(list(inputs.columns), columns)):
         flat = inputs.stored.reshape(len(inputs.stored), -1)
-        inputs = replace(inputs, stored=flat[:, order], columns=columns, recording=None)
+        inputs = replace(inputs, stored=flat[:, order], columns=columns)
     rows, source = inputs.stored, inputs.source
     if rows.dtype.kind not in "biuf" or rows.ndim == 0:
         raise InputError(
@@ -284,10 +281,8 @@ def warn_if_rescaled(inputs: Inputs, fitted_magnitude: float) -> None:
     magnitude = inputs.magnitude()
     smaller, larger = sorted((magnitude, fitted_magnitude))
     if smaller > 0 and larger > SCALE_TOLERANCE * smaller:
-        warnings.warn(
+        warn(
             f"The values in {inputs.source} reach about {magnitude:.3g}, but those at fitting "
-            f"reached about {fitted_magnitude:.3g}. If their units differ, rescale them "
-            "(--scale on the command line).",
-            LatentbnWarning,
-            stacklevel=3,
+            f"reached about {fitted_magnitude:.3g}. If their units differ, rescale them, "
+            f"or read them with {spelt('scale=')}."
         )

@@ -1,7 +1,6 @@
 """Read a network's inputs from arrays, tables and folders of images."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
@@ -10,12 +9,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
-from latentbn.inputs.images import IMAGE_SUFFIXES, printable, read_images
-from latentbn.inputs.labels import LABEL_NAMES
+from latentbn.inputs.images import IMAGE_SUFFIXES, has_channels_first, printable, read_images
 from latentbn.inputs.numpy_files import map_npy, npz_keys, open_arrays, read_npz, split_key
-from latentbn.inputs.pictures import has_channels_first
+from latentbn.inputs.streams import LABEL_NAMES
 from latentbn.inputs.tables import feature_columns, find_column, read_table
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".tab"}
@@ -49,13 +47,12 @@ def _from_table(
         width = math.prod(size or 1 for size in shape)
         labels = [n for n in features if str(n).lower() in LABEL_NAMES and n not in keep]
         if labels and features.shape[1] - len(labels) <= width:
-            message = f"Column {labels[0]!r} looks like a label and is not used as a feature."
-            warnings.warn(message, LatentbnWarning, stacklevel=3)
+            warn(f"Column {labels[0]!r} looks like a label and is not used as a feature.")
             features = features.drop(columns=labels)
         if features.shape[1] != width:
             raise InputError(
-                f"{path} has {features.shape[1]} feature columns, but the model takes {width} "
-                f"values, in shape {shape}. Adjust the columns with --ignore or --keep."
+                f"{path} has {features.shape[1]} feature columns, but the model takes {width}, in "
+                f"shape {shape}. Adjust them with {spelt('ignore=')} or {spelt('keep=')}."
             )
     labels = [name for name in whole if name.lower() in LABEL_NAMES and name not in features]
     return Inputs(
@@ -113,14 +110,39 @@ def load_inputs(
     encoding: str | None = None,
     keep_gaps: bool = False,
 ) -> Inputs:
-    """Open `.npy` (mapped, not read), `.npz` or `FILE.npz:KEY`, a CSV, or a folder of images.
+    r"""Open a file or a folder of inputs. Large ones are read in pieces, as they are needed.
 
-    `shape` is that of one model input, and values become `value * scale + offset` as they are
-    read, each with one number or one per channel.
-    `resize` brings images to `shape`. For a table, `columns` picks and orders the features by
-    name, `ignore` leaves some out and `keep` rescues one that looks like an ID or a label.
-    With `keep_gaps` a table's empty cells become NaN, which `incomplete()` finds.
-    The result can stand wherever latentbn takes `x`.
+    Parameters
+    ----------
+    path
+        `.npy`, `.npz`, `FILE.npz:KEY`, a CSV, or a folder of PNG or JPEG files.
+    shape
+        The shape of one input of the model.
+    scale, offset
+        Values become `value * scale + offset`. Each is one number, or one per channel.
+    resize
+        Bring images to `shape`.
+    columns
+        For a table: the names of the feature columns, in the model's order.
+    ignore, keep
+        Columns to leave out, and columns to use though they look like IDs or labels.
+    decimal, header, encoding
+        Settle what is otherwise detected: "." or ",", whether the first row holds names, and the
+        text's encoding.
+    keep_gaps
+        Let a table's empty cells become NaN, which `incomplete()` finds.
+
+    Returns
+    -------
+    Inputs
+        They can stand wherever latentbn takes `x`. `take(slice(None))` gives the whole array.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> _ = Path("rows.csv").write_bytes(b"height;weight\n1,5;60\n1,75;80\n")
+    >>> lb.load_inputs("rows.csv").take(slice(None)).tolist()
+    [[1.5, 60.0], [1.75, 80.0]]
     """
     scale = float(scale) if isinstance(scale, Real) else scale
     require_scaling(scale, offset)

@@ -1,21 +1,38 @@
-"""Read a folder of PNG or JPEG files, with or without class folders."""
+"""Images: tell one by its shape, and read a folder of PNG or JPEG files."""
 
 import re
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.arrays import Inputs, Shape, spool
 from latentbn.progress import progress
 
+CHANNEL_COUNTS = (1, 3, 4)
+MIN_IMAGE_SIDE = 6
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg"}
 _HIDDEN = (".", "__MACOSX")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _PALE = 200  # Ink that is lighter than this grey on average would be lost on white.
+
+
+def has_channels_first(shape: Sequence[int | None]) -> bool:
+    """Whether one input's shape is (channels, height, width)."""
+    return len(shape) == 3 and shape[0] in CHANNEL_COUNTS and shape[2] not in CHANNEL_COUNTS
+
+
+def channels_last(batch: np.ndarray) -> np.ndarray:
+    """A batch of images as matplotlib takes them; any other batch as it is."""
+    return np.moveaxis(batch, 1, -1) if has_channels_first(batch.shape[1:]) else batch
+
+
+def is_image(one: np.ndarray) -> bool:
+    """Whether an input, with its channels last, can be drawn as a picture."""
+    coloured_or_grey = one.ndim == 2 or (one.ndim == 3 and one.shape[2] in CHANNEL_COUNTS)
+    return coloured_or_grey and min(one.shape[:2]) >= MIN_IMAGE_SIDE
 
 
 def printable(path: str | Path) -> str:
@@ -61,8 +78,7 @@ def _image_names(folder: Path) -> list[Path]:
         )
     if others := sorted(set(files) - set(images)):
         example = printable(others[0].relative_to(folder))
-        message = f"Skipped {len(others)} file(s) that are not PNG or JPEG, such as {example}."
-        warnings.warn(message, LatentbnWarning, stacklevel=4)
+        warn(f"Skipped {len(others)} file(s) that are not PNG or JPEG, such as {example}.")
     return sorted((path.relative_to(folder) for path in images), key=_natural_order)
 
 
@@ -106,7 +122,7 @@ def _wanted(path: Path, image: Image.Image, shape: Shape | None, resize: bool) -
     if image.size != (width, height) and not resize:
         raise InputError(
             f"{printable(path)} is {image.height} x {image.width} pixels (height x width), but "
-            f"the model takes {shape}. Resize the images as for training, or pass --resize."
+            f"the model takes {shape}. Resize them as for training, or pass {spelt('resize=True')}."
         )
     if channels not in _MODES:
         raise InputError(f"The model takes {shape}, which is no grey or colour image. Use .npy.")
@@ -146,19 +162,16 @@ def _read_all(paths: list[Path], shape: Shape | None, resize: bool) -> Iterator[
             flattened.append(path.name)
         yield _pixels(image, height, width, channels)
     if flattened:
-        warnings.warn(
+        warn(
             f"{len(flattened)} image(s) with transparency, such as {printable(flattened[0])}, were "
             "put on white, or on black where the ink is pale. If the model was trained on another "
-            "background, save them on that.",
-            LatentbnWarning,
-            stacklevel=5,
+            "background, save them on that."
         )
 
 
 def read_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
     """The images under a folder in the natural order of their paths, or one image. Unscaled."""
-    folder, names = (
-        (path, _image_names(path)) if path.is_dir() else (path.parent, [Path(path.name)])
-    )
+    folder = path if path.is_dir() else path.parent
+    names = _image_names(path) if path.is_dir() else [Path(path.name)]
     images = _read_all([folder / name for name in names], shape, resize)
     return Inputs(spool(images, printable(path)), names=[printable(n.as_posix()) for n in names])

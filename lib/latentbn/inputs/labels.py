@@ -1,6 +1,5 @@
 """True classes, from wherever users keep them, as the model's class numbers."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, LatentbnWarning, listed
+from latentbn.errors import InputError, listed, spelt, warn
 from latentbn.inputs.numpy_files import map_npy, open_arrays, split_key
+from latentbn.inputs.streams import LABEL_NAMES
 from latentbn.inputs.tables import read_table
 
-LABEL_NAMES = {"y", "label", "labels", "target", "targets", "class", "outcome"}
 SHOWN_NAMES = 12
 
 
@@ -40,9 +39,8 @@ def read_labels(path: str | Path, n_inputs: int) -> np.ndarray:
         return map_npy(Path(name))
     if name.lower().endswith(".npz"):
         arrays = open_arrays(Path(name))
-        keys = [
-            k for k in arrays if (k == key if key else k.lower() in LABEL_NAMES or len(arrays) == 1)
-        ]
+        usual = [k for k in arrays if k.lower() in LABEL_NAMES or len(arrays) == 1]
+        keys = [k for k in arrays if k == key] if key else usual
         if len(keys) != 1:
             raise InputError(f"{name} holds {', '.join(arrays)}. Name the labels as {name}:KEY.")
         return arrays[keys[0]]
@@ -78,22 +76,19 @@ def class_numbers(
     found, numbers = np.unique(texts, return_inverse=True)
     if np.isin(numeric, np.arange(n_classes)).all():
         # Folders called 0 to 11 may have been numbered as text, with 10 before 2.
-        as_text = len(found) == n_classes and np.mean(numbers == predicted) > 2 * np.mean(
-            numeric == predicted
-        )
-        if not (as_text and labels.dtype.kind in "UO"):
+        fits_better = np.mean(numbers == predicted) > 2 * np.mean(numeric == predicted)
+        if not (fits_better and len(found) == n_classes and labels.dtype.kind in "UO"):
             return numeric.astype(np.int64), None
     elif names is not None or len(found) != n_classes:
         known = f"the model has {n_classes} classes"
         known = f"its classes are {listed(names, SHOWN_NAMES)}" if names else known
         raise InputError(
             f"The labels are {listed(found, SHOWN_NAMES)}, but {known}. Give class numbers "
-            f"from 0 to {n_classes - 1} with --labels."
+            f"from 0 to {n_classes - 1} with {spelt('labels=')}."
         )
     elif np.isfinite(numeric).all():
         found, numbers = np.unique(numeric, return_inverse=True)
         found = np.array([f"{value:g}" for value in found])
     order = listed(found, SHOWN_NAMES)
-    message = f"The labels are taken as classes 0 to {n_classes - 1} in this order: {order}."
-    warnings.warn(message, LatentbnWarning, stacklevel=2)
+    warn(f"The labels are taken as classes 0 to {n_classes - 1} in this order: {order}.")
     return numbers, found.tolist()

@@ -4,8 +4,10 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from latentbn.errors import InputError
 
@@ -20,25 +22,36 @@ def _reading(path: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # A damaged header or archive can raise nearly anything.
-        if "pickle" in str(error) or "Python objects" in str(error):
-            raise InputError(
-                f"{path} holds a pickle or an object array, which can run code, or is no NumPy "
-                "file. It was not opened. Save a numeric array with numpy.save."
-            ) from error
         raise InputError(
             f"Could not read {path} ({error}). If it is cut short or damaged, copy it again."
         ) from error
 
 
+def _refuse_objects(path: Path, file: IO[bytes]) -> None:
+    """Tell by its header whether an array holds a pickle. A file of another kind passes."""
+    if file.read(len(npy.MAGIC_PREFIX)) != npy.MAGIC_PREFIX:
+        return
+    read_header = npy.read_array_header_1_0 if file.read(2)[0] == 1 else npy.read_array_header_2_0
+    if read_header(file)[2].hasobject:
+        raise InputError(
+            f"{path} holds a pickle or an object array, which can run code. It was not opened. "
+            "Save a numeric array with numpy.save."
+        )
+
+
 def open_arrays(path: Path, keys: Sequence[str] | None = None) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` file, or those in `keys`. Never unpickles."""
     with _reading(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_NPZ_BYTES:
+        members = zipfile.ZipFile(file)
+        if sum(member.file_size for member in members.infolist()) > MAX_NPZ_BYTES:
             raise InputError(
                 f"{path} unpacks to over {MAX_NPZ_BYTES >> 30} GB. Save the inputs as .npy, "
                 "which is read in pieces."
             )
-        return {key: archive[key] for key in (archive.files if keys is None else keys)}
+        keys = archive.files if keys is None else keys
+        for name in {f"{key}.npy" for key in keys} & set(members.namelist()):
+            _refuse_objects(path, members.open(name))
+        return {key: archive[key] for key in keys}
 
 
 def split_key(path: str | Path) -> tuple[str, str | None]:
@@ -71,5 +84,6 @@ def read_npz(path: Path, key: str | None) -> np.ndarray:
 
 def map_npy(path: Path) -> np.ndarray:
     """The file's array, mapped and not read."""
-    with _reading(path):
-        return np.lib.format.open_memmap(path, mode="r")
+    with _reading(path), path.open("rb") as file:
+        _refuse_objects(path, file)
+        return npy.open_memmap(path, mode="r")

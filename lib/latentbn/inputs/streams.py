@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from latentbn.errors import InputError
-from latentbn.inputs.labels import LABEL_NAMES
 
+LABEL_NAMES = {"y", "label", "labels", "target", "targets", "class", "outcome"}
 BATCH_SIZE = 256
 
 

@@ -1,1 +1,1 @@
-"""One protocol for reading a network, in three forms: Keras, PyTorch, saved activations."""
+"""One protocol for reading a model, in three forms: Keras, PyTorch and saved activations."""

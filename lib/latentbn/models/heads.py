@@ -1,30 +1,32 @@
 """Decide how a model's output becomes class logits, or why it cannot."""
 
 import re
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, spelt, warn
 
 HEADS = ("logits", "softmax", "sigmoid")
 TINY = float(np.finfo(np.float32).tiny)
 _REGRESSION_LOSS = re.compile(
     r"^(mse|mae|mape|msle)$|^mean(squared|absolute)|huber|logcosh|poisson"
 )
-_REMEDY = (
-    "If it is a classifier with one class per input, say what it returns: --head logits, softmax "
-    "or sigmoid (head= in Python). Abstraction, sensitivity and coverage need no classifier."
-)
 ENOUGH_INPUTS = 30  # to judge a model by its outputs
 CERTAIN_LOGIT = 5
 MIN_AUTOENCODER_WIDTH = 5
 
 
+def _remedy() -> str:
+    return (
+        f"If it is a classifier with one class per input, give {spelt('head=')} what it returns: "
+        "logits, softmax or sigmoid. Abstraction, sensitivity and coverage need no classifier."
+    )
+
+
 def _no_classifier(reason: str) -> InputError:
-    return InputError(f"This needs a classifier, but {reason}. {_REMEDY}")
+    return InputError(f"This needs a classifier, but {reason}. {_remedy()}")
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Ending:
         if named and not bounded:
             raise InputError(
                 f"The model returns values from {scores.min():.3g} to {scores.max():.3g}, which "
-                f"no {named} does. Use --head logits (head= in Python)."
+                f"no {named} does. Use " + spelt('head="logits"') + "."
             )
         if named or (
             self.is_distribution(self.tolerance) and not (several_sigmoids and self.intact)
@@ -116,10 +118,7 @@ def require_decisions(head: Head, logits: np.ndarray, x: Any) -> None:
         span = f"its one output lies between {logits[:, 1].min():.3g} and {logits[:, 1].max():.3g}"
         if logits[:, 1].min() > CERTAIN_LOGIT:
             raise _no_classifier(f"{span}, as that of a regression does")
-        message = (
-            f"The model puts every input in class 1: {span}, and is read as a logit. {_REMEDY}"
-        )
-        warnings.warn(message, LatentbnWarning, stacklevel=3)
+        warn(f"The model puts every input in class 1: {span}, and is read as a logit. {_remedy()}")
     if logits.shape[1] == np.prod(x.shape) >= MIN_AUTOENCODER_WIDTH:
         rows = x.take(slice(1_000)).reshape(-1, logits.shape[1])
         if np.mean((logits[: len(rows)] - rows) ** 2) < rows.var(axis=0).mean() * 0.8:

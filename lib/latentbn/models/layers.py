@@ -7,11 +7,17 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from latentbn.errors import InputError
+from latentbn.errors import InputError, spelt
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.protocol import Layer, Model
 
 N_DEFAULT_LAYERS = 3
+_SCALINGS = (
+    ("scale=1/255", "for 0 to 1"),
+    ("scale=1/127.5 offset=-1", "for -1 to 1"),
+    ("scale=1", "for values as they are"),
+    ("scale=[1/58.395,1/57.12,1/57.375] offset=[-2.118,-2.036,-1.804]", "for ImageNet's channels"),
+)
 
 
 def with_channel_axes(layers: list[Layer]) -> list[Layer]:
@@ -95,17 +101,14 @@ def select_layers(model: Model, shape: tuple[int, ...], names: Sequence[str] | N
     return [layer for layer in layers if layer.name in wanted]
 
 
-def raw_pixel_message(model: Model, inputs: Inputs) -> str | None:
+def raw_pixel_message(model: Model, inputs: Inputs, remedy: str = "") -> str | None:
     """What to tell a user whose inputs look unscaled, unless the model scales or embeds them."""
     layers = model.layers(inputs.shape)
     first = next((layer for layer in layers if layer.kind == "scaling" or layer.has_weights), None)
     if (first and first.kind == "scaling") or not inputs.looks_like_raw_pixels():
         return None
+    usual = "; ".join(f"{' '.join(map(spelt, how.split()))} {use}" for how, use in _SCALINGS)
     return (
         f"The values in {inputs.source} are whole numbers up to {inputs.sample().max():g}, and "
-        "are never rescaled by guess. Give the scaling that the model was trained with: "
-        "--scale 1/255 for 0 to 1; --scale 1/127.5 --offset -1 for -1 to 1; --scale 1 for values "
-        "as they are; or a number per channel, such as --scale 1/58.395,1/57.12,1/57.375 "
-        "--offset -2.118,-2.036,-1.804 for ImageNet's means and deviations. In Python, pass "
-        "x * scale + offset."
-    )
+        "are never rescaled by guess. "
+    ) + (remedy or f"Read them as the model was trained, as value * scale + offset: {usual}.")

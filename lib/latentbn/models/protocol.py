@@ -1,8 +1,10 @@
-"""What latentbn asks of a model. `keras`, `pytorch` and `saved` each answer in their own way."""
+"""What latentbn asks of a model. Keras, PyTorch and saved activations each answer in their way."""
 
+import hashlib
+import json
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -10,11 +12,57 @@ import numpy as np
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs, Shape
-from latentbn.models.fingerprint import Fingerprint
 from latentbn.models.heads import Ending, Head
 
 # A "block" holds other layers, "scaling" brings raw values to scale, and "reordering" moves axes.
 Kind = Literal["block", "nonlinear", "pooling", "scaling", "reordering", "saved", "other"]
+
+
+def digest(*parts: Any) -> str:
+    """A SHA-256 of JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def array_digest(array: np.ndarray) -> str:
+    """A SHA-256 of an array's shape and values."""
+    return digest(array.shape, hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest())
+
+
+def unordered_digest(digests: Iterable[str]) -> str:
+    """One digest for many, whatever their order."""
+    return digest(sorted(digests))
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """`weights` and `structure` (settings, constants and wiring) are digests.
+
+    Neither sees into the code of a custom layer, so `response` holds what the model gives for some
+    made-up inputs. Processors round differently, so that is compared within `tolerance`.
+    """
+
+    form: str
+    version: str = ""  # of the framework
+    weights: str = ""
+    structure: str = ""
+    response: tuple[float, ...] = ()  # empty if the model is random at inference
+    tolerance: float = 0.0
+
+    def difference(self, other: "Fingerprint") -> str | None:
+        """How `other` differs from this one, or None if it is the same model."""
+        if self.form != other.form:
+            return f"it was fitted on {self.form}, not on {other.form}"
+        if self.weights != other.weights:
+            return "the weights differ"
+        # Another release of the framework may spell the same settings another way.
+        if self.version == other.version and self.structure != other.structure:
+            return "the settings, constants or wiring differ"
+        if self.response and other.response:
+            alike = len(self.response) == len(other.response) and np.allclose(
+                self.response, other.response, rtol=0, atol=self.tolerance
+            )
+            return None if alike else "it computes other values from the same weights"
+        return None
 
 
 @dataclass(frozen=True)
@@ -76,7 +124,7 @@ class Reader(NamedTuple):
 class Model(ABC):
     """A model in one of its forms. `shape` is always that of one input.
 
-    Resampling and input gradients are extras, which `Network` adds for the forms that can run.
+    Resampling and input gradients are extras, which `RunnableModel` adds.
     """
 
     def __init__(self, given: Any, head: str | None) -> None:

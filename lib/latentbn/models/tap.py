@@ -1,27 +1,96 @@
 """Read a model of any form in batches, naming any input that it cannot take."""
 
+import mmap
+import tempfile
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, Self
 
 import numpy as np
 
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import Inputs, spans
-from latentbn.models.forms import as_model
+from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.heads import Head
 from latentbn.models.layers import select_layers
-from latentbn.models.network import first_line
 from latentbn.models.protocol import Model, Probe, Reader
-from latentbn.models.recording import new_rows
+from latentbn.models.runnable import first_line
+from latentbn.models.saved_activations import ActivationsInputs
 from latentbn.progress import progress
 
+RECORDING_BYTES_IN_MEMORY = 1 << 28
 MAX_BATCH = 1_024
 BATCH_VALUES = 1 << 24  # in the widest tensor; larger batches cost memory and gain little
 # Half-batches suit a small cache, and one runs while the other is prepared or stored.
 BATCHES_AT_ONCE = 2
 Rows = slice | np.ndarray
+Probes = tuple[Probe | Head, ...]
+ALL = slice(None)
+
+
+def new_rows(n_rows: int, width: int, on_disk: bool = False) -> np.ndarray:
+    """A new float32 array. NumPy would ask for huge pages, which virtual machines fill slowly."""
+    if on_disk:
+        with tempfile.TemporaryFile() as file:
+            return np.memmap(file, np.float32, "w+", shape=(n_rows, width))
+    memory = mmap.mmap(-1, 4 * n_rows * width, access=mmap.ACCESS_COPY)
+    return np.frombuffer(memory, np.float32).reshape(n_rows, width)
+
+
+def gathered(
+    batches: Iterable[list[np.ndarray]], n_rows: int, n_in_memory: int
+) -> list[np.ndarray]:
+    """Join batches in place. After the first `n_in_memory` arrays, a large one goes to disk."""
+    results: list[np.ndarray] = []
+    start = 0
+    for found in batches:
+        for number, rows in enumerate(found):
+            if number == len(results):
+                large = 4 * n_rows * rows.shape[1] > RECORDING_BYTES_IN_MEMORY
+                results.append(new_rows(n_rows, rows.shape[1], large and number >= n_in_memory))
+            results[number][start : start + len(rows)] = rows
+        start += len(found[0])
+    return results
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recording(Inputs):
+    """Inputs, with what one pass through the model gave for them. It never changes.
+
+    It stands wherever inputs do, and a step that needs only these readings runs no network.
+    """
+
+    readings: Mapping[Hashable, np.ndarray]  # by probe, and the features by their `reader`
+    reader: Hashable
+    places: np.ndarray  # each input's row in the readings
+
+    def subset(self, index: np.ndarray) -> Self:
+        return replace(self, index=self.numbers(index), places=self.places[index])
+
+    def of(self, key: Hashable, rows: Rows = ALL) -> np.ndarray:
+        """A copy of some inputs' readings."""
+        return np.asarray(self.readings[key][self.places[rows]])
+
+    def features(self) -> np.ndarray:
+        """The (inputs, features) values of whatever made the recording."""
+        return self.of(self.reader)
+
+    def logits(self, rows: Rows = ALL) -> np.ndarray:
+        """The (inputs, classes) logits."""
+        return self.of(next(key for key in self.readings if isinstance(key, Head)), rows)
+
+
+class _ActivationsRecording(Recording, ActivationsInputs):
+    pass
+
+
+def recording_of(inputs: Inputs, **recorded: Any) -> Recording:
+    """`inputs` with the fields of a `Recording`."""
+    kind = _ActivationsRecording if isinstance(inputs, ActivationsInputs) else Recording
+    return kind(**vars(inputs) | recorded)
 
 
 def batch_size(reader: Reader) -> int:
@@ -39,68 +108,45 @@ class Tap:
         self, model: Model, shape: tuple[int, ...], probes: Sequence[Probe | Head]
     ) -> None:
         self.model, self.shape, self.probes = model, shape, tuple(probes)
-        self._readers: dict[tuple[Probe | Head, ...], Reader] = {}
-
-    def _reader(self, inputs: Inputs) -> Reader:
-        extra = inputs.recording.probes if inputs.recording else ()
-        if extra not in self._readers:
-            self._readers[extra] = self.model.reader(self.shape, self.probes + extra)
-        return self._readers[extra]
-
-    def _is_recorded(self, inputs: Inputs, index: Rows) -> bool:
-        recording = inputs.recording
-        return bool(recording) and all(
-            probe in recording.probes and recording.has(probe, inputs.numbers(index))
-            for probe in self.probes
-        )
-
-    def _recalled(self, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
-        found = [inputs.recording.get(probe, inputs.numbers(rows)) for probe in self.probes]
-        matrices = [getattr(probe, "matrix", None) for probe in self.probes]
-        return [a if m is None else a @ m for a, m in zip(found, matrices, strict=True)]
-
-    def _computed(self, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
-        extra = inputs.recording.probes if inputs.recording else ()
-        readings = _run(self._reader(inputs), inputs, rows)
-        for number, probe in enumerate(self.probes + extra):
-            _require_finite(readings[number], probe, inputs, rows)
-            if isinstance(probe, Head):
-                readings[number] = probe.logits(readings[number])
-        for probe, reading in zip(extra, readings[len(self.probes) :], strict=True):
-            inputs.recording.put(probe, inputs.numbers(rows), reading)
-        return readings[: len(self.probes)]
-
-    def _plan(self, inputs: Inputs, index: np.ndarray | None) -> tuple[Any, int]:
-        """The function from a span of `index` to its readings, and the batch size."""
-        known = self._is_recorded(inputs, slice(None) if index is None else index)
-        source = self._recalled if known else self._computed
-        size = MAX_BATCH if known else batch_size(self._reader(inputs))
-        return lambda span: source(inputs, span if index is None else index[span]), size
+        self._reader = cache(partial(model.reader, shape))  # Tracing a graph takes time.
 
     def batches(
-        self, inputs: Inputs, index: np.ndarray | None = None
+        self, inputs: Inputs, index: np.ndarray | None = None, also: Probes = ()
     ) -> Iterator[list[np.ndarray]]:
-        """Yield the readings batch by batch, for all inputs or for those in `index`."""
-        readings, size = self._plan(inputs, index)
+        """Yield the readings, then those of `also`, for all inputs or for those in `index`."""
+        probes = self.probes + also
+        if isinstance(inputs, Recording) and inputs.readings.keys() >= set(probes):
+            readings, size = partial(_recalled, probes, inputs), MAX_BATCH
+        else:
+            reader = self._reader(probes)
+            readings, size = partial(_computed, reader, probes, inputs), batch_size(reader)
         parts = spans(len(inputs if index is None else index), size // BATCHES_AT_ONCE)
         started: deque[Future[list[np.ndarray]]] = deque()
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
             for span in progress(parts, "forward pass"):
-                started.append(pool.submit(readings, span))
+                started.append(pool.submit(readings, span if index is None else index[span]))
                 if len(started) > BATCHES_AT_ONCE:
                     yield started.popleft().result()
             yield from (batch.result() for batch in started)
 
-    def read(self, inputs: Inputs, index: np.ndarray | None = None) -> list[np.ndarray]:
+    def read(
+        self, inputs: Inputs, index: np.ndarray | None = None, also: Probes = ()
+    ) -> list[np.ndarray]:
         """All readings at once, filled in place so that they are in memory only once."""
-        n_rows, start = len(inputs if index is None else index), 0
-        results: list[np.ndarray] = []
-        for found in self.batches(inputs, index):
-            results = results or [new_rows(n_rows, rows.shape[1]) for rows in found]
-            for result, rows in zip(results, found, strict=True):
-                result[start : start + len(rows)] = rows
-            start += len(found[0])
-        return results
+        n_rows = len(inputs if index is None else index)
+        return gathered(self.batches(inputs, index, also), n_rows, len(self.probes))
+
+
+def _recalled(probes: Probes, recording: Recording, rows: Rows) -> list[np.ndarray]:
+    pairs = ((recording.of(probe, rows), getattr(probe, "matrix", None)) for probe in probes)
+    return [found if matrix is None else found @ matrix for found, matrix in pairs]
+
+
+def _computed(reader: Reader, probes: Probes, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
+    pairs = list(zip(probes, _run(reader, inputs, rows), strict=True))
+    for probe, reading in pairs:
+        _require_finite(reading, probe, inputs, rows)
+    return [probe.logits(found) if isinstance(probe, Head) else found for probe, found in pairs]
 
 
 def _run(reader: Reader, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
@@ -132,10 +178,30 @@ def _require_finite(reading: np.ndarray, probe: Probe | Head, inputs: Inputs, ro
         )
 
 
-def logits(model: Any, x: Any, *, head: str | None = None) -> np.ndarray:
-    """The (inputs, classes) logits of a classifier, whatever it ends in.
+def logits(model: ModelLike, x: InputsLike, *, head: str | None = None) -> np.ndarray:
+    """A classifier's scores before the softmax or sigmoid, whatever the model ends in.
 
-    `head` says what the model returns where that is unclear: "logits", "softmax" or "sigmoid".
+    Parameters
+    ----------
+    model
+        A Keras model, a PyTorch module, or None if `x` holds saved `Activations`.
+    x
+        Inputs, in any form that `Abstraction.fit` takes.
+    head
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+
+    Returns
+    -------
+    numpy.ndarray
+        A row per input and a column per class. One output unit gives two classes.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> lb.logits(model, x).shape
+    (200, 10)
     """
     form = as_model(model, head, x)
     inputs = form.inputs(x)
@@ -143,9 +209,34 @@ def logits(model: Any, x: Any, *, head: str | None = None) -> np.ndarray:
 
 
 def activations(
-    model: Any, x: Any, layers: Sequence[str] | None = None, pooling: str | None = None
+    model: ModelLike, x: InputsLike, layers: Sequence[str] | None = None, pooling: str | None = None
 ) -> dict[str, np.ndarray]:
-    """The (inputs, neurons) activations of each layer, in inference mode and network order."""
+    """The outputs of a model's hidden layers, in inference mode.
+
+    Parameters
+    ----------
+    model
+        A Keras model, a PyTorch module, or None if `x` holds saved `Activations`.
+    x
+        Inputs, in any form that `Abstraction.fit` takes.
+    layers
+        Names of layers. None picks up to three, spread over the network's depth.
+    pooling
+        None flattens a layer, as the paper does. "mean" averages each channel over space.
+
+    Returns
+    -------
+    dict
+        Each layer's name and its (inputs, neurons) array, in network order.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> lb.activations(model, x, ["activation_5"])["activation_5"].shape
+    (200, 200)
+    """
     require_choice("pooling", pooling, (None, "mean"))
     form = as_model(model, x=x)
     inputs = form.inputs(x)

@@ -11,27 +11,27 @@ from typing import Any
 import h5py
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.classes import class_profiles
-from latentbn.analysis.decision_network import DecisionNetwork, deciding_layer
-from latentbn.analysis.features import MAX_NEURONS
-from latentbn.analysis.importance import importance
-from latentbn.analysis.monitor import MIN_FIT_INPUTS, Monitor
-from latentbn.analysis.paper import pairwise, sensitivity
-from latentbn.errors import InputError, LatentbnWarning, listed, require_choice, require_count
+from latentbn import errors
+from latentbn.decisions.classes import class_profiles
+from latentbn.decisions.importance import importance
+from latentbn.decisions.network import DecisionNetwork, deciding_layer
+from latentbn.errors import InputError, LatentbnWarning, listed, spelt, warn
 from latentbn.inputs.arrays import Inputs
-from latentbn.inputs.csv_output import csv_text
-from latentbn.models.forms import as_model
-from latentbn.models.heads import Head
+from latentbn.models.fitted import MAX_NEURONS
+from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.layers import raw_pixel_message, select_layers
-from latentbn.models.protocol import Layer, Model, Probe
-from latentbn.models.recording import recorded
-from latentbn.models.tap import Tap
+from latentbn.models.protocol import Layer, Model
+from latentbn.models.tap import ALL, Probes, Recording
+from latentbn.monitor.monitor import MIN_FIT_INPUTS, Monitor
+from latentbn.paper.abstraction import Abstraction
+from latentbn.paper.analyses import pairwise, sensitivity
+from latentbn.paper.intervals import encode
 from latentbn.report import folder, sources
-from latentbn.report.findings import Findings
-from latentbn.report.manifest import Manifest
-from latentbn.report.page import render_report
+from latentbn.report.folder import Manifest
+from latentbn.report.page import Findings, render_report
+from latentbn.storage import csv_text
 
 HELD_OUT_SHARE = 0.25
 MIN_CALIBRATION_INPUTS = 10
@@ -39,10 +39,6 @@ FINE_CALIBRATION_INPUTS = 100
 MAX_RANKING_INPUTS = 500  # Resampling costs a forward pass per feature.
 MAX_SENSITIVITY_INPUTS = 20_000
 MAX_DECISION_INPUTS = 10_000
-
-
-def _note(message: str) -> None:
-    warnings.warn(message, LatentbnWarning, stacklevel=3)
 
 
 @contextmanager
@@ -54,7 +50,7 @@ def _kept_notes() -> Iterator[list[str]]:
         yield notes
     notes += dict.fromkeys(str(w.message) for w in caught if w.category is LatentbnWarning)
     for note in notes:
-        warnings.warn(note, LatentbnWarning, stacklevel=4)
+        warn(note)
 
 
 def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inputs]:
@@ -69,21 +65,21 @@ def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inpu
                 f"{least}, and should have a thousand or more."
             )
         inputs, held = inputs.subset(np.sort(used)), inputs.subset(np.sort(rows))
-        _note(
+        warn(
             f"The monitor is calibrated on {len(held):,} inputs held out from {inputs.source}. "
             "These should be new to the network: if it was trained on them, expect too many "
-            "alarms, and pass unseen inputs with --calibration."
+            f"alarms, and pass unseen inputs with {spelt('calibration=')}."
         )
-    require_count("The number of calibration inputs", len(held), MIN_CALIBRATION_INPUTS)
+    errors.require_count("The number of calibration inputs", len(held), MIN_CALIBRATION_INPUTS)
     if len(held) < FINE_CALIBRATION_INPUTS:
-        _note(f"With {len(held)} calibration inputs, no p-value is below 1/{len(held) + 1}.")
+        warn(f"With {len(held)} calibration inputs, no p-value is below 1/{len(held) + 1}.")
     return inputs, held
 
 
 def _pooling(layers: Sequence[Layer], choice: str | None) -> str | None:
-    require_choice("pooling", choice, ("auto", "none", "mean", None))
+    errors.require_choice("pooling", choice, ("auto", "none", "mean", None))
     if choice == "auto" and sum(layer.width(None) for layer in layers) > MAX_NEURONS:
-        _note("The layers are too wide to flatten, so each channel is averaged over space.")
+        warn("The layers are too wide to flatten, so each channel is averaged over space.")
         return "mean"
     return "mean" if choice == "mean" else None
 
@@ -93,25 +89,28 @@ def _check_inputs(form: Model, inputs: Inputs) -> None:
         raise InputError(message)
     if inputs.columns:
         shown = listed(inputs.columns, 8)
-        _note(f"The columns must be in the order that the model was trained on. Here: {shown}")
+        warn(f"The columns must be in the order that the model was trained on. Here: {shown}")
+
+
+def _class_names(inputs: Inputs, parts: Sequence[Recording], asked_for: bool) -> list[str] | None:
+    """From the labels of all `parts` of the inputs, since one part alone may lack a class."""
+    in_order = replace(inputs, index=np.concatenate([part.numbers(ALL) for part in parts]))
+    logits = np.vstack([part.logits() for part in parts])
+    return sources.true_classes(in_order, logits, None, asked_for)[1]
 
 
 def _findings(
     title: str,
     bn: Abstraction,
     network: DecisionNetwork,
-    inputs: Inputs,
-    fitting: Inputs,
-    held: Inputs,
+    fitting: Recording,
+    held: Recording,
+    names: list[str] | None,
     labels_asked_for: bool,
     notes: list[str],
 ) -> Findings:
-    seed = bn.random_state
+    seed, logits = bn.random_state, held.logits()
     monitor = Monitor(bn.form_, bn.layers_, seed, bn.head).fit(fitting).calibrate(held)
-    logits_of = Tap(bn.form_, inputs.shape, [monitor.head_]).read
-    # The held-out part alone may lack a class.
-    _, names = sources.true_classes(inputs, logits_of(inputs)[0], None, labels_asked_for)
-    (logits,) = logits_of(held)
     truth, names = sources.true_classes(held, logits, names, labels_asked_for)
     examples = held.at_most(MAX_RANKING_INPUTS, seed)
     counted = fitting.at_most(MAX_SENSITIVITY_INPUTS, seed)
@@ -159,7 +158,7 @@ def _write(found: Findings, model: Any, scratch: Path) -> Manifest:
     bn.save(scratch / folder.ABSTRACTION)
     found.monitor.save(scratch / folder.MONITOR)
     found.network.save(scratch / folder.DECISION_NETWORK)
-    codes = zip(bn.transform(found.held).T, bn.network_.sizes, strict=True)
+    codes = zip(encode(found.held.features(), bn.cuts_).T, bn.network_.sizes, strict=True)
     correct = None if found.truth is None else found.truth == found.logits.argmax(axis=1)
     calibration = {
         "n_inputs": len(found.held),
@@ -171,14 +170,14 @@ def _write(found: Findings, model: Any, scratch: Path) -> Manifest:
 
 
 def analyze(
-    model: Any,
-    x: Any,
+    model: ModelLike | str | Path,
+    x: InputsLike | Path,
     out: str | Path,
     *,
     layers: Sequence[str] | None = None,
-    calibration: Any = None,
-    labels: Any = None,
-    calibration_labels: Any = None,
+    calibration: InputsLike | Path | None = None,
+    labels: ArrayLike | Path | None = None,
+    calibration_labels: ArrayLike | Path | None = None,
     extraction: str = "pca",
     n_features: int = 3,
     n_intervals: int | None = None,
@@ -187,15 +186,47 @@ def analyze(
     random_state: int = 0,
     **reading: Any,
 ) -> pd.DataFrame:
-    """Do what `latentbn analyze` does: write a report to the folder `out`, with all that `check`
-    needs. Return the importance table.
+    """Do what `latentbn analyze` does: write a report on a model, with all that `check` needs.
 
-    `model` is a Keras model or its file, a PyTorch module, or None if `x` holds `Activations`.
-    `x` and `calibration` are clean inputs or their files, and `reading` has the options of
-    `load_inputs`. By default a quarter of `x` is held out for calibration.
+    Parameters
+    ----------
+    model
+        A Keras model or its file, a PyTorch module, or None if `x` holds saved `Activations`.
+    x
+        Clean inputs, or their file.
+    out
+        The folder to write.
+    layers, extraction, n_features, head
+        As for `Abstraction`.
+    calibration
+        Clean inputs that are new to the model, or their file. None holds out a quarter of `x`.
+    labels, calibration_labels
+        The true classes of `x` and of `calibration`, or their files.
+    n_intervals
+        Intervals per feature. None is 2 to 10, by the number of inputs.
+    pooling
+        "none", "mean", or "auto", which averages over space only if the layers are too wide.
+    random_state
+        Seeds what is drawn at random.
+    **reading
+        The options of `load_inputs`, such as `scale`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The table of `importance`. The report is `report.html` in `out`.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> hidden = np.random.default_rng(0).normal(size=(400, 4))
+    >>> saved = lb.Activations({"hidden": hidden}, logits=hidden[:, :2])
+    >>> table = lb.analyze(None, saved[:300], "analysis", calibration=saved[300:], n_features=1)
+    >>> list(table.index), Path("analysis/report.html").exists()
+    ([('hidden', 0)], True)
     """
-    require_count("--seed", random_state, 0, 2**32 - 1)
-    require_count("--features", n_features, 1)
+    errors.require_count("random_state", random_state, 0, 2**32 - 1)
+    errors.require_count("n_features", n_features, 1)
     out, reading, seed = Path(out), sources.given_options(reading), random_state
     x = sources.open_activations(x) if model is None else x
     form = as_model(sources.open_model(model), head, x)
@@ -209,30 +240,27 @@ def analyze(
             like = inputs.shape, inputs.columns
             calibration = sources.open_inputs(form, calibration, reading, *like, calibration_labels)
         chosen = select_layers(form, inputs.shape, layers)
-        probes: list[Probe | Head] = [*Monitor.probes(chosen), form.head(inputs.shape)]
+        names, head_read = [layer.name for layer in chosen], form.head(inputs.shape)
         last = deciding_layer(form.layers(inputs.shape)) or chosen[-1]
         network = DecisionNetwork(form, [last.name], random_state=seed, head=head)
-        probes += network.probes([last])
-        inputs = recorded(inputs, probes)
-        fitting, held = _split(inputs, calibration and recorded(calibration, probes), seed)
+        fitting, held = _split(inputs, calibration, seed)
         if n_intervals is None:  # With more cells than inputs, most would hold one or none.
             n_intervals = int(np.clip(len(fitting) ** (1 / (n_features + 1)), 2, 10))
-        names = [layer.name for layer in chosen]
-        bn = Abstraction(
-            form,
-            names,
-            extraction,
-            n_features,
-            n_intervals,
-            pooling=_pooling(chosen, pooling),
-            random_state=seed,
-            head=head,
-        )
-        bn.fit(fitting).features(held)  # This runs the network; the recordings serve the rest.
+        shared: dict[str, Any] = {
+            "pooling": _pooling(chosen, pooling),
+            "random_state": seed,
+            "head": head,
+        }
+        bn = Abstraction(form, names, extraction, n_features, n_intervals, **shared)
+
+        # The one pass through the network. It also reads all that the later steps need.
+        wanted: Probes = (*Monitor.probes(chosen), head_read, *network.probes([last]))
+        probes = tuple(dict.fromkeys(wanted))
+        parts = bn.fit_and_record(fitting, probes), bn.record(held, probes)
+
         asked_for = labels is not None or calibration_labels is not None
-        found = _findings(
-            _title(model, inputs), bn, network, inputs, fitting, held, asked_for, notes
-        )
+        classes = _class_names(inputs, parts[:1] if calibration else parts, asked_for)
+        found = _findings(_title(model, inputs), bn, network, *parts, classes, asked_for, notes)
     with folder.staged(out) as scratch:
         folder.commit(scratch, out, replace(_write(found, model, scratch), reading=reading))
     return found.tables["importance"]

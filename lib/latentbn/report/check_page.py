@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.input_summary import InputSummary, as_images, as_sequences
-from latentbn.method.intervals import encode
-from latentbn.plots.changes import class_shares, gallery, interval_shares, shortened
-from latentbn.plots.network import network_drawing
-from latentbn.plots.style import use_style
-from latentbn.report.changes import Changes, feature_changes
+from latentbn.drawing import use_style
+from latentbn.monitor.input_summary import InputSummary, as_images, as_sequences
+from latentbn.monitor.plots import class_shares, gallery, interval_shares, shortened
+from latentbn.paper.intervals import encode
+from latentbn.paper.network_figures import network_drawing
 from latentbn.report.html import embedded, render, table_html
-from latentbn.report.wording import p_text, token_text, value_text
+from latentbn.report.verdict import Changes, feature_changes, p_text, token_text, value_text
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 6
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES, MAX_TOKENS, MAX_CELLS = 20, 8, 3, 40, 3
@@ -83,7 +82,7 @@ def _features(found: Changes, usual: InputSummary | None) -> dict[str, Any]:
     bn, (before, now) = found.bn, found.interval_counts()
     summary, changes = bn.summary(), feature_changes(before, now)
     shade = changes["share moved"].where(changes["p_value"] <= found.alpha, 0)
-    values, shares, examples = bn.features(found.inputs), {}, []
+    values, shares, examples = found.inputs.features(), {}, []
     for column in shade[shade > 0].nlargest(MAX_FEATURES).index:
         name = f"{summary['node'].iloc[column]} {summary.index[column][0]}"
         counts = pd.DataFrame({"before": before[column], "new": now[column]})

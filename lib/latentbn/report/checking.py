@@ -6,24 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.comparison import Comparison
-from latentbn.analysis.monitor import Monitor
-from latentbn.analysis.paper import coverage, reached_cells, uncovered
-from latentbn.atomic import atomic_path, require_output_file
-from latentbn.errors import InputError, require_choice
-from latentbn.inputs.arrays import Inputs
+from latentbn.atomic import require_output_file, write_text
+from latentbn.decisions.generation import reached_cells
+from latentbn.errors import InputError, require_choice, spelt
+from latentbn.inputs.arrays import Inputs, spans
 from latentbn.inputs.numpy_files import split_key
-from latentbn.models.forms import as_model
-from latentbn.models.recording import recorded
-from latentbn.models.tap import Tap
+from latentbn.models.forms import InputsLike, ModelLike, as_model
+from latentbn.models.tap import MAX_BATCH, Probes, Recording
+from latentbn.monitor.comparison import Comparison
+from latentbn.monitor.monitor import Monitor
+from latentbn.paper.abstraction import Abstraction
+from latentbn.paper.analyses import coverage, uncovered
 from latentbn.report import sources
-from latentbn.report.changes import Changes
-from latentbn.report.folder import ABSTRACTION, FILES, MONITOR
-from latentbn.report.manifest import Manifest
-from latentbn.report.verdict import verdict
+from latentbn.report.folder import ABSTRACTION, FILES, MONITOR, Manifest
+from latentbn.report.verdict import Changes, verdict
 
 TESTS = ("any", "unusual")
 
@@ -82,12 +81,10 @@ def _complete(inputs: Inputs, skip: bool) -> Inputs:
         place = inputs.name(row) + (
             f", column {inputs.columns[column]!r}," if inputs.columns else ""
         )
-        remedy = ", or pass --skip-incomplete to score the rest and count the gaps" * (
-            not gaps.all()
-        )
+        remedy = f", or pass {spelt('skip_incomplete=True')} to score the rest and count the gaps"
         raise InputError(
             f"In {inputs.source}, {place} has a value that is missing, NaN or infinite "
-            f"({gaps.sum():,} of {len(gaps):,} inputs do). Repair it{remedy}."
+            f"({gaps.sum():,} of {len(gaps):,} inputs do). Repair it{remedy * (not gaps.all())}."
         )
     return inputs.subset(np.flatnonzero(~gaps)) if gaps.any() else inputs
 
@@ -100,55 +97,85 @@ def require_free(option: str, target: Path | None, folder: Path, *given: Any) ->
 
 
 def _per_input(
-    manifest: Manifest, monitor: Monitor, inputs: Inputs, asked_for: bool
+    manifest: Manifest, monitor: Monitor, inputs: Recording, asked_for: bool
 ) -> pd.DataFrame:
     table = monitor.explain(inputs)
     table.insert(0, "input", [inputs.name(row) for row in range(len(inputs))])
-    tap = Tap(monitor.form_, inputs.shape, [monitor.head_])
-    tops = [(z.argmax(axis=1), special.softmax(z, 1).max(axis=1)) for (z,) in tap.batches(inputs)]
+    blocks = map(inputs.logits, spans(len(inputs), MAX_BATCH))
+    tops = [(z.argmax(axis=1), special.softmax(z, 1).max(axis=1)) for z in blocks]
     table["predicted"], table["confidence"] = map(np.concatenate, zip(*tops, strict=True))
     if manifest.class_names:
         table["predicted_name"] = np.array(manifest.class_names)[table["predicted"]]
     if inputs.labels is None:
         return table
-    truth, _ = sources.true_classes(inputs, tap.read(inputs)[0], manifest.class_names, asked_for)
+    truth, _ = sources.true_classes(inputs, inputs.logits(), manifest.class_names, asked_for)
     return table if truth is None else table.assign(label=truth)
 
 
 def check(
     out: str | Path,
-    x_new: Any,
-    model: Any = None,
+    x_new: InputsLike | Path,
+    model: ModelLike | str | Path = None,
     *,
     alpha: float = 0.01,
     test: str = "any",
-    labels: Any = None,
+    labels: ArrayLike | Path | None = None,
     report: str | Path | None = None,
     skip_incomplete: bool = False,
     **reading: Any,
 ) -> Check:
-    """Do what `latentbn check` does: test `x_new` against the analysis in the folder `out`.
+    """Do what `latentbn check` does: test whether new inputs have shifted from an analysis's.
 
-    `test` is "any" for `Monitor.compare`, or "unusual" for `Monitor.test_batch`. `labels` are the
-    true classes or their file, and `report` is the file for a page about the batch.
-    `x_new` is read as `analyze` read its inputs, unless `reading` says otherwise. An analysis of a
-    PyTorch module, or of a Keras model with code of its own, needs that `model` again.
+    Parameters
+    ----------
+    out
+        The folder that `analyze` wrote.
+    x_new
+        The new inputs, or their file.
+    model
+        Needed again for a PyTorch module, and for a Keras model with code of its own.
+    alpha
+        The test's level: the share of clean batches that raise an alarm.
+    test
+        "any" is `Monitor.compare`, and "unusual" is `Monitor.test_batch`.
+    labels
+        The true classes or their file, to show the accuracy.
+    report
+        A file for a page about the batch.
+    skip_incomplete
+        Leave out inputs with gaps, and count them.
+    **reading
+        The options of `load_inputs`, where `x_new` is not to be read as `analyze` read its inputs.
+
+    Returns
+    -------
+    Check
+        It has `shifted`, `p_value`, `table` (a row per input), `comparison`, `coverage` and
+        `n_skipped`. Printing it gives the verdict.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> hidden = np.random.default_rng(0).normal(size=(400, 4))
+    >>> saved = lb.Activations({"hidden": hidden}, logits=hidden[:, :2])
+    >>> _ = lb.analyze(None, saved[:300], "analysis", calibration=saved[300:], n_features=1)
+    >>> moved = hidden[:50] + 3
+    >>> lb.check("analysis", lb.Activations({"hidden": moved}, logits=moved[:, :2])).shifted
+    True
     """
     if not 0 < alpha < 1:
-        raise InputError(f"--alpha must lie between 0 and 1, not {alpha}.")
+        raise InputError(f"{spelt('alpha')} must lie between 0 and 1, not {alpha}.")
     require_choice("test", test, TESTS)
-    require_free(
-        "--report", None if report is None else Path(report), Path(out), x_new, labels, model
-    )
+    page = None if report is None else Path(report)
+    require_free(spelt("report"), page, Path(out), x_new, labels, model)
     manifest, bn, monitor = open_analysis(Path(out), model)
     reading = sources.given_options(manifest.reading) | sources.given_options(reading)
     given = sources.open_inputs(
         bn.form_, x_new, reading, bn.input_shape_, manifest.columns, labels, keep_gaps=True
     )
-    inputs = recorded(
-        _complete(given, skip_incomplete), [*monitor.probes(monitor.layer_info_), monitor.head_]
-    )
-    bn.features(inputs)  # This runs the network. What follows is served by the recording.
+    # The one pass through the network.
+    probes: Probes = (*monitor.probes(monitor.layer_info_), monitor.head_)
+    inputs = bn.record(_complete(given, skip_incomplete), probes)
 
     table = _per_input(manifest, monitor, inputs, labels is not None)
     comparison = None if monitor.reference_ is None else monitor.compare(inputs)
@@ -169,6 +196,5 @@ def check(
     if report is not None:
         from latentbn.report.check_page import render_check  # The plotting libraries load slowly.
 
-        with atomic_path(report) as partial:
-            partial.write_text(render_check(found, lines), encoding="utf-8")
+        write_text(report, render_check(found, lines))
     return Check(found.shifted, p_value, table, covered, n_skipped, lines, comparison)

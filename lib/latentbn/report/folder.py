@@ -1,24 +1,81 @@
-"""Replace an analysis in its folder without ever touching a file of the user's."""
+"""An analysis's folder: its manifest, and replacing it without touching a file of the user's."""
 
+import hashlib
 import json
 import uuid
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from latentbn.atomic import clear_leftovers, scratch_path
-from latentbn.errors import InputError
-from latentbn.report.manifest import MANIFEST, Manifest, checksum
-from latentbn.storage import HEADER
+from latentbn.errors import InputError, LaterFormatError, spelt
+from latentbn.storage import FORMAT_VERSION, HEADER, require_format
 
+MANIFEST = "analysis.json"
 ABSTRACTION, MONITOR, REPORT = "abstraction.npz", "monitor.npz", "report.html"
 DECISION_NETWORK = "decision_network.npz"
 ARCHIVES = (ABSTRACTION, MONITOR, DECISION_NETWORK)
 TABLES = ("importance.csv", "sensitivity.csv", "pairwise.csv", "class_importance.csv")
 FILES = (*ARCHIVES, REPORT, *TABLES, MANIFEST)
+
+
+def checksum(path: Path) -> str | None:
+    """A file's SHA-256, or None if there is no such file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """docs/saved-files.md describes each entry."""
+
+    model: str | None
+    reading: dict[str, Any]
+    columns: list[str] | None
+    form: str = "a Keras model"
+    class_names: list[str] | None = None
+    calibration: dict[str, Any] = field(default_factory=dict)
+    checksums: dict[str, str | None] = field(default_factory=dict)
+    version: int = FORMAT_VERSION
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps({"format": "latentbn.analysis"} | asdict(self), indent=1)
+        (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        if not path.is_file():
+            raise InputError(f"{folder} has no {MANIFEST}. Give the folder that analyze wrote.")
+        try:
+            stored = json.loads(path.read_text(encoding="utf-8-sig"))
+            require_format(path, stored, "analysis")
+            if stored["version"] == 1:
+                reading = {name: stored[name] for name in ("scale", "resize")}
+                manifest = cls(stored["model"], reading, stored["columns"], version=1)
+            else:
+                manifest = cls(**{name: stored[name] for name in cls.__annotations__})
+            # Only the folder's own files are ever opened or replaced.
+            names = [
+                manifest.model or MANIFEST,
+                *manifest.checksums.keys(),
+                *manifest.reading.keys(),
+            ]
+            if any(Path(name).name != name for name in names):
+                raise KeyError("a path in place of a name")
+        except (KeyError, TypeError, AttributeError, json.JSONDecodeError, UnicodeError) as error:
+            raise InputError(f"{path} is damaged ({error!r}). Run analyze again.") from error
+        return manifest
+
+    def foreign(self, folder: Path) -> list[str]:
+        """The files that `check` needs and that are missing, changed or from another analysis."""
+        needed = [name for name in self.checksums if name.endswith(".npz") or name == self.model]
+        return [name for name in needed if checksum(folder / name) != self.checksums[name]]
 
 
 def _from_archive(path: Path, key: str, member: str | None = None) -> Any:
@@ -60,9 +117,9 @@ def own_files(folder: Path) -> set[str]:
     """
     try:
         manifest = Manifest.read(folder)
-    except InputError as error:
-        if "Upgrade latentbn" in str(error):
-            raise
+    except LaterFormatError:
+        raise
+    except InputError:
         manifest = None
     marks = [mark for name in ARCHIVES if (mark := _mark(folder / name)) is not None]
     listed = [
@@ -86,12 +143,12 @@ def _is_taken(path: Path) -> bool:
 def require_free(folder: Path) -> set[str]:
     """Refuse a folder where an analysis would overwrite anything else. Return its `own_files`."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"--out {folder} is a file. Give a folder.")
+        raise InputError(f"{spelt('out')} {folder} is a file. Give a folder.")
     own = own_files(folder)
     if others := [name for name in FILES if name not in own and _is_taken(folder / name)]:
         raise InputError(
             f"{folder / others[0]} exists and is no part of an analysis, or was edited since. "
-            "Move it away, or choose another --out."
+            f"Move it away, or choose another {spelt('out=')}."
         )
     return own
 

@@ -1,6 +1,5 @@
 """Open what `analyze` and `check` are given, whether it is in a file or in memory."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -9,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, warn
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.files import load_inputs, require_scaling
 from latentbn.inputs.labels import class_numbers, read_labels
 from latentbn.models.protocol import Model
-from latentbn.models.saved import Activations, SavedInputs, SavedModel
+from latentbn.models.saved_activations import Activations, ActivationsInputs, ActivationsModel
 
 READING = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "encoding")
 
@@ -35,7 +34,7 @@ def open_model(model: Any) -> Any:
 
 def open_activations(x: Any) -> Any:
     """The saved activations in a file, or `x` itself."""
-    return SavedInputs(Activations.load(x), str(x)) if is_path(x) else x
+    return ActivationsInputs(Activations.load(x), str(x)) if is_path(x) else x
 
 
 def given_options(reading: dict[str, Any]) -> dict[str, Any]:
@@ -56,7 +55,7 @@ def open_inputs(
     keep_gaps: bool = False,
 ) -> Inputs:
     """`x` as the model takes it, read with the options of `load_inputs`, and with its `labels`."""
-    if isinstance(form, SavedModel):
+    if isinstance(form, ActivationsModel):
         if reading:
             raise InputError(f"Saved activations are used as they are. Leave out {min(reading)}.")
         x = open_activations(x)
@@ -95,6 +94,6 @@ def true_classes(
     except InputError as error:
         if asked_for:
             raise
-        warnings.warn(f"No accuracy is shown. {error}", LatentbnWarning, stacklevel=2)
+        warn(f"No accuracy is shown. {error}")
         return None, known
     return numbers, known or found

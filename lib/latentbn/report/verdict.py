@@ -1,17 +1,24 @@
-"""The result of `check` in plain words."""
+"""What `check` found in a batch, its verdict in plain words, and how numbers are worded."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from latentbn.analysis.comparison import CLASSES, MARGIN, MAX_REFERENCE_INPUTS, SCORE
-from latentbn.analysis.two_sample import N_SPLITS, count_splits
-from latentbn.errors import listed
-from latentbn.report.changes import Changes
-from latentbn.report.wording import p_text, share_text, value_text
+from latentbn.errors import listed, spelt
+from latentbn.models.tap import Recording
+from latentbn.monitor import comparison as batches
+from latentbn.monitor.comparison import CLASSES, MARGIN, SCORE, Comparison
+from latentbn.monitor.input_summary import InputSummary, input_kind
+from latentbn.monitor.monitor import Monitor
+from latentbn.paper.abstraction import Abstraction
+from latentbn.paper.intervals import encode
+from latentbn.report.folder import Manifest
 
 MAX_NAMED = 4
+SMALLEST_SHOWN = 1e-12
 SLIGHT_EFFECT = 0.3
 REPEAT_SAMPLE, REPEATED_SHARE, MIN_REPEATS = 2_000, 0.2, 3
 NOT_SAFE = (
@@ -22,7 +29,83 @@ VERSION_1 = (
     "This analysis is of format version 1, so the test only asks whether inputs are more unusual. "
     "Run analyze again to test for any shift."
 )
-ONLY_UNUSUAL = "This test only asks whether inputs are more unusual; --test any finds more shifts."
+ONLY_UNUSUAL = "This test only asks whether inputs are more unusual; {} finds more shifts."
+
+
+def p_text(p_value: float) -> str:
+    """A p-value, without digits that mean nothing."""
+    return f"{p_value:.2g}" if p_value >= SMALLEST_SHOWN else f"< {SMALLEST_SHOWN:g}"
+
+
+def value_text(value: float) -> str:
+    """Three digits, with no exponent for everyday sizes."""
+    return f"{float(f'{value:.3g}'):,.9g}"
+
+
+def share_text(count: int, total: int) -> str:
+    """A share with Wilson's 95% interval."""
+    low, high = stats.binomtest(int(count), int(total)).proportion_ci(method="wilson")
+    return f"{count / total:.1%} ({low:.1%} to {high:.1%})"
+
+
+def token_text(one: np.ndarray, most: int) -> str:
+    """An input's first tokens, without the padding."""
+    tokens = np.trim_zeros(one.ravel()).astype(int)
+    return " ".join(map(str, tokens[:most])) + " …" * (len(tokens) > most)
+
+
+@dataclass(frozen=True)
+class Changes:
+    """`comparison` is None for an analysis of format 1, and `test` is the test that was run."""
+
+    manifest: Manifest
+    bn: Abstraction
+    monitor: Monitor
+    inputs: Recording
+    table: pd.DataFrame
+    comparison: Comparison | None
+    test: str
+    p_value: float
+    alpha: float
+
+    @property
+    def shifted(self) -> bool:
+        """The verdict."""
+        return self.p_value <= self.alpha
+
+    def class_name(self, number: int) -> str:
+        """What a user calls a class."""
+        names = self.manifest.class_names
+        return names[number] if names else f"class {number}"
+
+    def input_summaries(self) -> tuple[InputSummary | None, InputSummary | None]:
+        """Those of the calibration inputs and of the batch, as far as there are any."""
+        before, inputs = self.monitor.input_summary_, self.inputs
+        if not inputs.shape:
+            return None, None
+        kind = before.kind if before else input_kind(inputs, self.bn.form_.layers(inputs.shape))
+        return before, InputSummary.of(inputs, kind, self.bn.columns_)
+
+    def interval_counts(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Each feature's counts before and now. Format 1 has only those of the fitting inputs."""
+        network, stored = self.bn.network_, self.manifest.calibration.get("interval_counts")
+        before = stored or [table.counts.sum(axis=0) for table in network.tables_]
+        codes = zip(encode(self.inputs.features(), self.bn.cuts_).T, network.sizes, strict=True)
+        return [np.array(c, int) for c in before], [np.bincount(c, None, n) for c, n in codes]
+
+
+def feature_changes(before: list[np.ndarray], now: list[np.ndarray]) -> pd.DataFrame:
+    """Per feature: the share of inputs that would have to change interval, and a p-value.
+
+    Each interval and each cut gets Fisher's exact test, with a correction for their number.
+    """
+    rows = []
+    for old, new in zip(before, now, strict=True):
+        old_sets, new_sets = (np.concatenate([c, np.cumsum(c)[1:-2]]) for c in (old, new))
+        least = batches.share_p_values(old_sets, old.sum(), new_sets, new.sum()).min()
+        moved = np.abs(new / new.sum() - old / old.sum()).sum() / 2
+        rows.append((moved, min(least * len(before), 1)))
+    return pd.DataFrame(rows, columns=["share moved", "p_value"])
 
 
 def _node_words(layer: str, node: str, direction: str) -> str:
@@ -104,14 +187,15 @@ def verdict(found: Changes) -> Iterator[str]:
     else:
         yield NOT_SAFE
         n_clean = len(found.monitor.calibration_)
-        n_clean = min(n_clean, MAX_REFERENCE_INPUTS) if found.test == "any" else n_clean
-        if 1 / count_splits(len(table), len(table) + n_clean) > found.alpha:
+        n_clean = min(n_clean, batches.MAX_REFERENCE_INPUTS) if found.test == "any" else n_clean
+        if 1 / batches.count_splits(len(table), len(table) + n_clean) > found.alpha:
             yield "With so few inputs and calibration inputs, no shift can be found at this level."
-        elif found.test == "any" and found.p_value <= 1 / N_SPLITS:
-            yield "The p-value is as low as this test can show here. Use --alpha 0.001 or more."
+        elif found.test == "any" and found.p_value <= 1 / batches.N_SPLITS:
+            least = spelt("alpha=0.001")
+            yield f"The p-value is as low as this test can show here. Use {least} or more."
     if "label" in table:
         yield _accuracies(found)
     flagged = np.mean(table["p_value"] <= 0.05)
     yield f"{flagged:.1%} of the inputs have p <= 0.05; expect 5% on clean data."
     if found.test == "unusual":
-        yield ONLY_UNUSUAL if comparison else VERSION_1
+        yield ONLY_UNUSUAL.format(spelt('test="any"')) if comparison else VERSION_1

@@ -1,14 +1,9 @@
-"""The Bayesian support vector classifier of Chu, Keerthi, Ong and Ghahramani, and its selector."""
+"""The Bayesian support vector classifier of Chu, Keerthi, Ong and Ghahramani, and its selector.
 
-from latentbn.svm.classifier import BayesianSVC
-from latentbn.svm.kernels import GaussianKernel, LinearKernel
-from latentbn.svm.laplace import negative_log_evidence
-from latentbn.svm.selector import BayesianFeatureSelector
+`kernels` and `likelihood` are the model, `laplace` fits it at fixed hyperparameters, `posterior`
+fits those, and `ranking` applies it all to a table. `__init__.pyi` lists the public names.
+"""
 
-__all__ = [
-    "BayesianFeatureSelector",
-    "BayesianSVC",
-    "GaussianKernel",
-    "LinearKernel",
-    "negative_log_evidence",
-]
+import latentbn
+
+__all__, __getattr__ = latentbn._lazy_names(__name__, __file__)

@@ -1,21 +1,22 @@
 """The Bayesian SVM as a scikit-learn classifier."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from latentbn.errors import InputError, require_count
 from latentbn.progress import progress
 from latentbn.svm.kernels import KERNELS
-from latentbn.svm.posterior import HyperparameterPosterior
-from latentbn.svm.search import descend
-from latentbn.svm.validation import check_new_data, check_training_data
+from latentbn.svm.posterior import HyperparameterPosterior, descend
 
 MAX_ROWS = 5_000
 START_SPREAD = 1.0  # standard deviation of a restart's log hyperparameters about the first start
@@ -31,6 +32,7 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     kernel : "gaussian" or "linear"
+        The covariance function of the prior.
     n_starts : int
         Descents per two-class problem. The first starts at κa = 1/features, κ0 = κb = 1; the
         others at random around that point.
@@ -93,7 +95,20 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit the hyperparameters and the latent function."""
+        """Fit the hyperparameters and the latent function.
+
+        Parameters
+        ----------
+        X
+            A row per example and a column per feature.
+        y
+            A class label per row.
+
+        Returns
+        -------
+        BayesianSVC
+            Itself.
+        """
         self._check_settings()
         features, labels = check_training_data(self, X, y)
         if self.groups is not None and np.shape(self.groups) != features.shape[1:]:
@@ -117,9 +132,7 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         self.relevances_std_ = relevances.mean(axis=0).std(axis=0)
         best = [posterior.minima[posterior.weights.argmax()] for posterior in self.posteriors_]
         self.support_ = rows[np.any([minimum.latent.alpha > 0 for minimum in best], axis=0)]
-        self.n_iter_ = max(
-            minimum.n_evaluations for posterior in self.posteriors_ for minimum in posterior.minima
-        )
+        self.n_iter_ = max(end.n_evaluations for each in self.posteriors_ for end in each.minima)
         return self
 
     @property
@@ -129,7 +142,18 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         return self.relevances_
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`."""
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X
+            A row per example and a column per feature.
+
+        Returns
+        -------
+        numpy.ndarray
+            A row per example, and a column per class in the order of `classes_`.
+        """
         positive = self._predict_problems(X)[0]
         if len(self.classes_) == 2:
             return np.hstack([1 - positive, positive])
@@ -137,12 +161,34 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         return positive / positive.sum(axis=1, keepdims=True)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """The most probable class."""
+        """The most probable class.
+
+        Parameters
+        ----------
+        X
+            A row per example and a column per feature.
+
+        Returns
+        -------
+        numpy.ndarray
+            A label per row.
+        """
         most_probable = self.predict_proba(X).argmax(axis=1)
         return self.classes_[most_probable]
 
     def latent_mean_and_variance(self, X: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        """Posterior moments of f: of shape (rows,) for two classes, else (rows, classes)."""
+        """The posterior moments of the latent function f.
+
+        Parameters
+        ----------
+        X
+            A row per example and a column per feature.
+
+        Returns
+        -------
+        tuple of numpy.ndarray
+            The means and the variances: of shape (rows,) for two classes, else (rows, classes).
+        """
         _, mean, variance = self._predict_problems(X)
         return (mean[:, 0], variance[:, 0]) if len(self.classes_) == 2 else (mean, variance)
 
@@ -213,13 +259,51 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         if groups is not None:
             shifts[:, -n_features:] = shifts[:, -n_features:][:, groups]
         starts = [first, *(first.from_logs(first.logs + shift) for shift in shifts)]
-        return HyperparameterPosterior(
-            [
-                descend(x, y, start, width, self.max_iter, groups)
-                for start in _progress_if_several(starts, "Starts")
-            ]
-        )
+        descents = _progress_if_several(starts, "Starts")
+        minima = [descend(x, y, start, width, self.max_iter, groups) for start in descents]
+        return HyperparameterPosterior(minima)
 
 
 def _progress_if_several(items: Sequence[Any], label: str) -> Iterable[Any]:
     return progress(items, label) if len(items) > 1 else items
+
+
+@contextmanager
+def _as_input_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def _require_finite(estimator: BaseEstimator, x: np.ndarray) -> None:
+    if not np.isfinite(x).all():
+        row, column = np.argwhere(~np.isfinite(x))[0]
+        name = getattr(estimator, "feature_names_in_", range(x.shape[1]))[column]
+        raise InputError(
+            f"X holds NaN or infinity, first in row {row} (counted from 0), column {name!r}. "
+            "Drop such rows, or fill them in, for example with sklearn.impute.SimpleImputer."
+        )
+
+
+def check_training_data(
+    estimator: BaseEstimator, x: ArrayLike, y: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return finite float features and their class labels, and note the columns on `estimator`."""
+    if y is not None and pd.isna(np.asarray(y)).any():
+        raise InputError("y holds NaN or another missing label. Drop those rows.")
+    with _as_input_error():
+        features, labels = validate_data(estimator, x, y, dtype=float, ensure_all_finite=False)
+        check_classification_targets(labels)
+    _require_finite(estimator, features)
+    if (labels == labels[0]).all():
+        raise InputError(f"All rows belong to one class, '{labels[0]}'. At least two are needed.")
+    return features, labels
+
+
+def check_new_data(estimator: BaseEstimator, x: ArrayLike) -> np.ndarray:
+    """Return finite float features that have the columns `estimator` was fitted on."""
+    with _as_input_error():
+        features = validate_data(estimator, x, dtype=float, ensure_all_finite=False, reset=False)
+    _require_finite(estimator, features)
+    return features

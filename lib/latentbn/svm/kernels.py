@@ -14,7 +14,20 @@ def _products(x: np.ndarray, z: np.ndarray | None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class LinearKernel:
-    """k(x, z) = Σ κa x z + κb. Its hyperparameters are ordered κb, then each κa."""
+    """k(x, z) = Σ κa x z + κb. Its hyperparameters are ordered κb, then each κa.
+
+    Parameters
+    ----------
+    kappa_a
+        One relevance parameter per feature.
+    kappa_b
+        The prior variance of the offset.
+
+    Examples
+    --------
+    >>> LinearKernel(np.array([2.0])).matrix(np.array([[1.0], [3.0]])).round(2).tolist()
+    [[3.0, 7.0], [7.0, 19.0]]
+    """
 
     kappa_a: np.ndarray
     kappa_b: float = 1.0
@@ -48,7 +61,20 @@ class LinearKernel:
 
 @dataclass(frozen=True, eq=False)
 class GaussianKernel:
-    """k(x, z) = κ0 exp(-½ Σ κa (x - z)²) + κb. Its hyperparameters are ordered κ0, κb, each κa."""
+    """k(x, z) = κ0 exp(-½ Σ κa (x - z)²) + κb. Its hyperparameters are ordered κ0, κb, each κa.
+
+    Parameters
+    ----------
+    kappa_a
+        One relevance parameter per feature.
+    kappa_b, kappa_0
+        The prior variances of the offset, and of the function about it.
+
+    Examples
+    --------
+    >>> GaussianKernel(np.array([2.0])).matrix(np.array([[0.0], [1.0]])).round(2).tolist()
+    [[2.0, 1.37], [1.37, 2.0]]
+    """
 
     kappa_a: np.ndarray
     kappa_b: float = 1.0

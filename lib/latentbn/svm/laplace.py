@@ -1,4 +1,8 @@
-"""The Laplace approximation at fixed hyperparameters: evidence, its gradient and predictions."""
+"""The posterior at fixed hyperparameters, by Laplace's approximation.
+
+Newton's method on ½ f'K⁻¹f + Σ loss(y f), with f = K v, finds the most probable latent function.
+The evidence, its gradient and the predictions follow from it.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,15 +10,87 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.linalg import blas, lapack, solve_triangular
+from scipy.linalg import blas, cho_solve, cholesky, lapack, solve_triangular
+from scipy.optimize import brentq
 from sklearn.utils import gen_batches
 
-from latentbn.errors import InputError
+from latentbn.errors import InputError, warn
 from latentbn.svm.kernels import Kernel
-from latentbn.svm.likelihood import loss_curvature
-from latentbn.svm.solver import factorize, solve_map, submatrix
+from latentbn.svm.likelihood import loss_curvature, loss_descent
 
+MAX_NEWTON_STEPS = 200
 PREDICTION_BATCH = 1024
+
+
+def submatrix(matrix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A copy of the given rows and the same columns."""
+    return matrix.take(rows, axis=0).take(rows, axis=1)
+
+
+def factorize(covariance: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """The lower Cholesky factor of A = K + diag(1/W). Overwrites `covariance`."""
+    covariance[np.diag_indices_from(covariance)] += 1 / loss_curvature(alpha)
+    # The transpose of a symmetric matrix is itself, laid out as LAPACK wants it.
+    return cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def solve_map(
+    covariance: np.ndarray, y: np.ndarray, guess: np.ndarray | None, tolerance: float
+) -> np.ndarray:
+    """Return the multipliers α = y v, which are zero except at the support vectors.
+
+    `guess` holds the multipliers of a similar problem. The search ends with a full Newton step
+    that moves no latent value by more than `tolerance`; the error left is about its square.
+    """
+    v, latent = np.zeros(len(y)), np.zeros(len(y))
+    for step in range(MAX_NEWTON_STEPS):
+        warm = step == 0 and guess is not None
+        alpha = guess if warm and guess is not None else loss_descent(y * latent)
+        target = _newton_target(covariance, y, alpha)
+        change = covariance @ target - latent
+        if not warm and np.abs(change).max() <= tolerance:
+            return np.maximum(y * target, 0)
+        length = _best_step(y, latent, target - v, change)
+        if length == 0 and not warm:  # rounding error hides any further descent
+            return np.maximum(y * target, 0)
+        v += length * (target - v)
+        latent += length * change
+    warn(
+        f"The support vectors had not settled after {MAX_NEWTON_STEPS} Newton steps, so this "
+        "value of the evidence is rough. Extreme outliers in the features can cause this."
+    )
+    return loss_descent(y * latent)
+
+
+def _newton_target(covariance: np.ndarray, y: np.ndarray, alpha: np.ndarray) -> np.ndarray:
+    """The best v when each loss is replaced by its parabola at the point of slope -α."""
+    target = np.zeros(len(y))
+    support = np.flatnonzero(alpha)
+    if support.size:
+        alpha = alpha[support]
+        margin = 1 - 4 / np.pi * np.arctan(2 / np.pi * alpha)
+        vertex = y[support] * (margin + alpha / loss_curvature(alpha))
+        factor = factorize(submatrix(covariance, support), alpha)
+        target[support] = cho_solve((factor, True), vertex, check_finite=False)
+    return target
+
+
+def _best_step(y: np.ndarray, latent: np.ndarray, by_v: np.ndarray, by_latent: np.ndarray) -> float:
+    """The step length that minimises the objective, short of any margin reaching -1."""
+    margin, by_margin = y * latent, y * by_latent
+    prior_slope, prior_curvature = by_v @ latent, by_v @ by_latent
+
+    def slope(length: float) -> float:
+        descent = loss_descent(margin + length * by_margin)
+        return prior_slope + length * prior_curvature - descent @ by_margin
+
+    falling = by_margin < 0
+    wall = np.min((1 + margin[falling]) / -by_margin[falling], initial=np.inf)
+    # One row alone brakes only very near the wall, and Newton steps are slow to get back from it.
+    longest = min(2.0, 0.9 * wall)
+    if slope(0) >= 0:
+        return 0.0
+    return longest if slope(longest) <= 0 else brentq(slope, 0, longest, xtol=1e-12, rtol=1e-6)
 
 
 class Evidence(NamedTuple):
@@ -33,13 +109,30 @@ def negative_log_evidence(
     guess: np.ndarray | None = None,
     tolerance: float = 1e-6,
 ) -> Evidence:
-    """Find the most probable latent function, then E and its exact gradient.
+    """Find the most probable latent function, then E = -ln P(data) and its exact gradient.
 
-    On the support vectors, with v = y α, W = π²/8 + α²/2 and A = K + diag(1/W),
-    E = ½ v'Kv + Σ ln(1 + (2α/π)²) + ½ ln|A| + ½ Σ ln W. For m rows and d features this takes
-    O(m³ + m²d) time and O(m² + md) memory. `y` holds -1 and +1, `x` is used unscaled, and `guess`
-    is the `alpha` of a call with similar hyperparameters.
+    On the support vectors, with v = y α, W = π²/8 + α²/2 and A = K + diag(1/W), E = ½ v'Kv + Σ ln(1
+    + (2α/π)²) + ½ ln det A + ½ Σ ln W. For m rows and d features this takes O(m³ + m²d) time and
+    O(m² + md) memory.
 
+    Parameters
+    ----------
+    x, y
+        The features, which are used unscaled, and a label of -1 or +1 for each row.
+    kernel
+        It holds the hyperparameters.
+    guess
+        The `alpha` of a call with similar hyperparameters, to start from.
+    tolerance
+        The search ends once a step moves no latent value further.
+
+    Returns
+    -------
+    Evidence
+        E as `value`, its `gradient` by `kernel.logs`, and the multipliers `alpha`.
+
+    Examples
+    --------
     >>> from latentbn.svm import GaussianKernel
     >>> negative_log_evidence([[0], [1]], [-1, 1], GaussianKernel(np.ones(1))).gradient.shape
     (3,)

@@ -36,8 +36,7 @@ def positive_probability(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
     low, high = (np.clip((edge - mean) / deviation, -_TAIL, _TAIL) for edge in (-1, 1))
     half_length = (high - low) / 2
     z = low[:, None] + half_length[:, None] * (_NODES + 1)
-    integrand = trigonometric_likelihood(mean[:, None] + deviation[:, None] * z) * np.exp(
-        -z * z / 2
-    )
+    latent = mean[:, None] + deviation[:, None] * z
+    integrand = trigonometric_likelihood(latent) * np.exp(-z * z / 2)
     inside = half_length * (integrand @ _WEIGHTS) / np.sqrt(2 * np.pi)
     return np.clip(ndtr((mean - 1) / deviation) + inside, 0, 1)

@@ -1,13 +1,13 @@
 """Forward selection along a ranking of the features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone
 from sklearn.feature_selection import SelectorMixin
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, check_cv
+from sklearn.model_selection import BaseCrossValidator, GridSearchCV, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from latentbn.errors import InputError, require_count
 from latentbn.progress import progress
-from latentbn.svm.classifier import BayesianSVC
-from latentbn.svm.validation import check_training_data
+from latentbn.svm.classifier import BayesianSVC, check_training_data
 
 
 def default_learner() -> tuple[Pipeline, dict[str, list[Any]]]:
@@ -79,6 +78,7 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     patience : int
         The longest plateau that the search crosses.
     max_features : int or None
+        The most features to try.
     random_state : int, RandomState or None
         Seeds the folds and the default ranker.
 
@@ -106,11 +106,11 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     def __init__(
         self,
         estimator: BaseEstimator | None = None,
-        param_grid: dict[str, Any] | list[dict[str, Any]] | None = None,
+        param_grid: dict[str, Sequence] | list[dict[str, Sequence]] | None = None,
         *,
         ranker: BaseEstimator | None = None,
-        cv: Any = 5,
-        scoring: Any = None,
+        cv: int | BaseCrossValidator | Iterable = 5,
+        scoring: str | Callable | None = None,
         patience: int = 10,
         max_features: int | None = None,
         n_jobs: int | None = None,
@@ -127,7 +127,20 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Rank the features, then choose how many to keep."""
+        """Rank the features, then choose how many to keep.
+
+        Parameters
+        ----------
+        X
+            A row per example and a column per feature.
+        y
+            A class label per row.
+
+        Returns
+        -------
+        BayesianFeatureSelector
+            Itself.
+        """
         require_count("patience", self.patience)
         if self.max_features is not None:
             require_count("max_features", self.max_features)

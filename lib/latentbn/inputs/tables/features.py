@@ -2,14 +2,13 @@
 
 import difflib
 import re
-import warnings
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.tables.numbers import is_missing, is_number, marks_shown
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z](Id|ID)$")
@@ -50,8 +49,7 @@ def feature_columns(
         if name in excluded:
             continue
         if name not in kept and (reason := _why_no_feature(column, is_first=position == 0)):
-            message = f"Column {name!r} {reason} and is not used as a feature."
-            warnings.warn(message, LatentbnWarning, stacklevel=2)
+            warn(f"Column {name!r} {reason} and is not used as a feature.")
             continue
         _require_numbers(column)
         names.append(name)
@@ -123,5 +121,5 @@ def mixed_marks(column: pd.Series) -> str:
     found = " and ".join(f"{cell!r} on line {line}" for line, cell in examples.values())
     return (
         f"Column {column.name!r} is not numbers with one decimal mark: it has {found or 'text'}. "
-        "Use the same mark throughout, and name that one if you give --decimal."
+        f"Use the same mark throughout, and name that one if you give {spelt('decimal=')}."
     )

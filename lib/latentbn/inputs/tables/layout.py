@@ -3,7 +3,6 @@
 import csv
 import re
 import statistics
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from latentbn.errors import InputError, LatentbnWarning
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.tables.numbers import is_missing, is_number
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # the first wins a tie; a space stands for any run of them
@@ -64,8 +63,7 @@ def find_layout(path: Path, lines: list[str], header: bool | None, decimal: str 
     start, has_header = _find_start(records, rows)
     if header is None and not has_header and _is_numeric_header(rows[start:]):
         has_header = True
-        message = f"{path}, line {records[start].line}, was read as column names, not as a row."
-        warnings.warn(message, LatentbnWarning, stacklevel=3)
+        warn(f"{path}, line {records[start].line}, was read as column names, not as a row.")
     has_header = has_header if header is None else header
     names = rows[start] if has_header else None
     body, sample = records[start + has_header :], rows[start + has_header :]
@@ -154,9 +152,8 @@ def _find_start(records: list[Record], rows: list[list[str]]) -> tuple[int, bool
         gaps = sum(map(is_missing, rows[i])) - rows[i].count("")
         if numbers[i] + gaps == filled[i]:
             return filled[i] > 1 or usual_filled == 1 or len(rows[i]) > 1
-        return (
-            numbers[i] > 0 and numbers[i] + gaps >= usual_numbers and 2 * filled[i] > usual_filled
-        )
+        mostly_filled = 2 * filled[i] > usual_filled
+        return numbers[i] > 0 and numbers[i] + gaps >= usual_numbers and mostly_filled
 
     first_data = next((i for i in range(len(rows)) if is_data(i)), len(rows))
     # A header may leave the cell above row names empty; a title fills fewer cells still.
@@ -230,7 +227,7 @@ def _refuse_split_decimals(path: Path, first: Record, sample: list[list[str]]) -
     if all(_COMMA_DECIMAL.fullmatch(",".join(row)) for row in sample):
         raise InputError(
             f"{path}, line {first.line}: {first.text.strip()!r} may be one number or two. "
-            "For one, use --decimal , (decimal= in Python); for two, give both columns a name."
+            f"For one, give {spelt('decimal=')} a comma; for two, give both columns a name."
         )
 
 
@@ -256,8 +253,7 @@ def _without_extras(
         kept.append(record)
     while len(kept) > 1 and _is_footer(kept, separator, width):
         line, text = kept.pop()
-        message = f"{path}, line {line}, was skipped as a total or note: {text.strip()[:40]!r}."
-        warnings.warn(message, LatentbnWarning, stacklevel=4)
+        warn(f"{path}, line {line}, was skipped as a total or note: {text.strip()[:40]!r}.")
     return kept
 
 

@@ -1,7 +1,9 @@
 """Read a CSV file as people and spreadsheets save it. All tables enter the package here."""
 
+import codecs
 import io
 import math
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -11,20 +13,28 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from charset_normalizer import from_bytes
 
-from latentbn.errors import InputError
+from latentbn.errors import InputError, spelt, warn
+from latentbn.inputs.tables import numbers
 from latentbn.inputs.tables.layout import Layout, find_layout
-from latentbn.inputs.tables.numbers import (
-    MARKS,
-    is_ambiguous,
-    is_missing,
-    is_number,
-    marks_shown,
-    parse_number,
-)
-from latentbn.inputs.tables.text import read_lines
+from latentbn.inputs.tables.numbers import MARKS, marks_shown, parse_number
 
 _NO_MARK = "\x01"  # as pandas' decimal mark, it leaves every fraction as text for a closer look
+MAX_BYTES = 4 * 10**9
+_PROBE_BYTES = 1 << 16
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a workbook or ZIP archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x1f\x8b": "a gzip archive",
+    b"\x93NUMPY": "a NumPy array",
+}
 
 
 def read_table(
@@ -81,7 +91,7 @@ def _likely_mark(layout: Layout) -> str | None:
     shown = set(marks_shown(cells))
     # Between commas 1.234 is a plain decimal, but a quoted "1,234" proves nothing.
     if not shown and layout.separator == ",":
-        return None if any("," in cell and is_number(cell) for cell in cells) else "."
+        return None if any("," in cell and numbers.is_number(cell) for cell in cells) else "."
     return shown.pop() if len(shown) == 1 else None
 
 
@@ -119,20 +129,94 @@ def _parse(path: Path, layout: Layout, **options: Any) -> pd.DataFrame:
 def _convert(path: Path, texts: pd.Series, marks: set[str]) -> pd.Series:
     """The column as numbers if every cell is one or is missing, else as trimmed text."""
     texts = texts.str.strip().replace("", np.nan) if texts.notna().any() else texts
-    cells = [cell for cell in texts.dropna().unique() if not is_missing(cell)]
+    cells = [cell for cell in texts.dropna().unique() if not numbers.is_missing(cell)]
     values: dict[str, float] = {}
     for cell in cells:
         value = parse_number(cell, max(marks, default="."))
         if value is None:
             return texts.infer_objects()
         values[cell] = value
-    if len(marks) != 1 and (cell := next(filter(is_ambiguous, cells), None)):
+    if len(marks) != 1 and (cell := next(filter(numbers.is_ambiguous, cells), None)):
         point, comma = (parse_number(cell, mark) for mark in MARKS)
         raise InputError(
             f"{path}, line {(texts == cell).idxmax()}, column {texts.name!r}: {cell!r} may mean "
-            f"{point:g} or {comma:g}. Name the decimal mark: --decimal . or --decimal , "
-            "(decimal= in Python)."
+            f"{point:g} or {comma:g}. Name the decimal mark with {spelt('decimal=')}."
         )
-    numbers = texts.map(lambda cell: values.get(cell, math.nan)).astype(float)
-    whole = (numbers.abs() < 2**53).all() and (numbers % 1 == 0).all()
-    return numbers.astype(np.int64) if whole else numbers
+    found = texts.map(lambda cell: values.get(cell, math.nan)).astype(float)
+    whole = (found.abs() < 2**53).all() and (found % 1 == 0).all()
+    return found.astype(np.int64) if whole else found
+
+
+def read_lines(path: Path, encoding: str | None = None) -> list[str]:
+    """The file's lines, each ending in a newline except perhaps the last."""
+    content = _read_bytes(path)
+    for signature, kind in _OTHER_FORMATS.items():
+        if content.startswith(signature):
+            raise InputError(f"{path} is {kind}, not text. Unpack it or save it as CSV.")
+    try:
+        lines = _decode(content, encoding) if encoding else _decode_detected(path, content)
+    except LookupError as error:
+        raise InputError(
+            f"Unknown {spelt('encoding')} {encoding!r}. Try cp1252 or utf-8."
+        ) from error
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding} text. Give another {spelt('encoding=')}."
+        ) from error
+    # Files joined end to end have byte-order marks inside; DOS programs end a file with Ctrl-Z.
+    return [line.strip("\ufeff\x1a") for line in lines]
+
+
+def _decode_detected(path: Path, content: bytes) -> list[str]:
+    # No single call of charset-normalizer or chardet will do: both misread short Western headers.
+    encoding = _unicode_encoding(content[:_PROBE_BYTES])
+    if encoding == "utf-8" and b"\0" in content:
+        raise InputError(f"{path} holds binary data, not text. Save the table as CSV.")
+    try:
+        return _decode(content, encoding)
+    except UnicodeError as error:
+        if encoding != "utf-8":
+            raise InputError(f"{path} is damaged {encoding} text. Save it again.") from error
+    encoding = _legacy_encoding(content)
+    warn(f"{path} is not UTF-8 and was read as {encoding}. If wrong, give {spelt('encoding=')}.")
+    return _decode(content, encoding, errors="replace")
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(
+                f"{path} is larger than the limit of {MAX_BYTES / 1e9:g} GB for a table. "
+                "Keep a sample of its rows."
+            )
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _decode(content: bytes, encoding: str, errors: str = "strict") -> list[str]:
+    return io.TextIOWrapper(io.BytesIO(content), encoding, errors, newline=None).readlines()
+
+
+def _unicode_encoding(head: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows itself by the zero byte beside each digit and separator.
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return "utf-8"
+
+
+def _legacy_encoding(content: bytes) -> str:
+    # A few accents are too little for statistics, and mostly come from Windows in the West.
+    # Other scripts show as long runs of high bytes.
+    run = re.search(rb"[\x80-\xff]{4}", content)
+    if run is None:
+        return "cp1252"
+    start = content.rfind(b"\n", 0, run.start()) + 1
+    lines = content[start : start + _PROBE_BYTES].splitlines()
+    foreign = [line for line in lines[:-1] or lines if not line.isascii()]
+    guess = from_bytes(b"\n".join(foreign)).best()
+    return guess.encoding if guess else "cp1252"

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.models.fingerprint import Fingerprint, array_digest, digest, unordered_digest
 from latentbn.models.keras.backend import keras
 from latentbn.models.keras.tracing import named_layers
+from latentbn.models.protocol import Fingerprint, array_digest, digest, unordered_digest
 
 # Names, bookkeeping, what only training uses, and a Lambda's bytecode.
 _IGNORED = re.compile(

@@ -14,9 +14,9 @@ import h5py
 
 from latentbn.errors import InputError
 from latentbn.models.keras.backend import keras
-from latentbn.models.keras.saved import description, formats, masks, weights
-from latentbn.models.keras.saved.description import Unsupported
-from latentbn.models.keras.saved.graph import Builder
+from latentbn.models.keras.files import formats, masks, weights
+from latentbn.models.keras.files.formats import Unsupported
+from latentbn.models.keras.files.graph import Builder
 
 # Keras 3's limits: an archive's member beyond both is made to exhaust memory.
 _MAX_EXPANSION, _HARMLESS_BYTES = 100, 1 << 26
@@ -36,13 +36,13 @@ def _mend_masks(model: keras.Model, release: tuple[int, ...]) -> None:
 
 
 def _parse(text: str | bytes, keras_2: bool, path: Path) -> Any:
-    if carrier := description.code_carrier(json.loads(text)):
+    if carrier := formats.code_carrier(json.loads(text)):
         raise InputError(
             f"{path} has a {carrier} layer, which would run code from the file. "
             "Replace it with a built-in layer such as Rescaling, or, if you trust the file, "
             "load it yourself and pass the model to the Python interface."
         )
-    return description.parse_keras_2(text) if keras_2 else json.loads(text)
+    return formats.parse_keras_2(text) if keras_2 else json.loads(text)
 
 
 def _load_h5(path: Path) -> tuple[keras.Model, Any]:
@@ -56,7 +56,7 @@ def _load_h5(path: Path) -> tuple[keras.Model, Any]:
         release = _release(file.attrs.get("keras_version", ""))
         keras_2 = release < (3,)
         config = _parse(file.attrs["model_config"], keras_2, path)
-        kinds = [entry["class_name"] for entry in description.objects(config)]
+        kinds = [entry["class_name"] for entry in formats.objects(config)]
         if file.attrs.get("backend") in ("theano", b"theano") and "Conv" in " ".join(kinds):
             raise Unsupported("convolutions trained with Theano, which mirrors their kernels")
         builder = Builder(keras_2)
@@ -120,9 +120,24 @@ def _refusal(path: Path, error: Exception) -> str:
 
 
 def load_model(path: str | Path) -> keras.Model:
-    """Open a `.keras` or `.h5` file from Keras 2 or 3, as a Keras 3 model.
+    """Open a Keras file of any age, without running code from it.
 
-    The model's `latentbn_stored_loss` names the file's training loss; None if it has not one.
+    Parameters
+    ----------
+    path
+        A `.keras` or `.h5` file from Keras 2 or 3.
+
+    Returns
+    -------
+    keras.Model
+        A Keras 3 model. Its `latentbn_stored_loss` names the file's training loss, or is None.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import SMALL, bundled_model
+    >>> lb.load_model(bundled_model(SMALL)).output_shape
+    (None, 10)
     """
     path = Path(path)
     if not path.exists():
@@ -143,5 +158,5 @@ def load_model(path: str | Path) -> keras.Model:
             raise InputError(f"Cannot read {path}: {error.strerror}.") from error
         raise InputError(_refusal(path, error)) from error
     # Keras would track, or refuse, an attribute that is set in the usual way.
-    object.__setattr__(model, "latentbn_stored_loss", description.loss_name(training))
+    object.__setattr__(model, "latentbn_stored_loss", formats.loss_name(training))
     return model

@@ -10,14 +10,12 @@ import numpy as np
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs, Shape, as_inputs
-from latentbn.models.fingerprint import Fingerprint
 from latentbn.models.heads import Ending, Head
-from latentbn.models.keras import endings
+from latentbn.models.keras import tracing
 from latentbn.models.keras.backend import keras, tf
 from latentbn.models.keras.fingerprint import digests, version_1_fingerprint
-from latentbn.models.keras.tracing import Compiled, named_layers, run
-from latentbn.models.network import Hook, Network, Trial, first_line, trial_inputs
-from latentbn.models.protocol import Kind, Layer, Reader
+from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
+from latentbn.models.runnable import Hook, RunnableModel, Trial, first_line, trial_inputs
 
 _L = keras.layers
 _CHANNELS_LAST = (_L.Dense, _L.Embedding, _L.RNN, _L.MultiHeadAttention)
@@ -53,7 +51,7 @@ def _single(outputs: list[Any]) -> Any:
     return outputs[0]
 
 
-class KerasModel(Network):
+class KerasModel(RunnableModel):
     """A layer that is called twice gives its first output."""
 
     xp = keras.ops
@@ -75,7 +73,7 @@ class KerasModel(Network):
         return inputs
 
     def why_unreadable(self, name: str) -> str | None:
-        for outer, layer in named_layers(self.given).items():
+        for outer, layer in tracing.named_layers(self.given).items():
             if any(inner.name == name for inner in layer._flatten_layers(include_self=False)):
                 return (
                     f"Layer {name!r} runs inside {outer!r}, a {type(layer).__name__}, and reading "
@@ -96,9 +94,10 @@ class KerasModel(Network):
                     sizes.append(float(np.sqrt(np.mean(output.numpy().astype(float) ** 2))))
             return output
 
-        hooks = {name: partial(note, name, it) for name, it in named_layers(self.given).items()}
+        layers = tracing.named_layers(self.given)
+        hooks = {name: partial(note, name, layer) for name, layer in layers.items()}
         try:
-            outputs = run(self.given, tf.constant(x), dict(hooks))
+            outputs = tracing.run(self.given, tf.constant(x), dict(hooks))
         except (ValueError, tf.errors.OpError) as error:
             raise InputError(
                 f"The model does not take inputs of shape {shape}: {first_line(error)}."
@@ -108,14 +107,14 @@ class KerasModel(Network):
 
     def _traced_output(self, shape: tuple[int, ...]) -> Any:
         outputs: list[Any] = []
-        Compiled(lambda x: outputs.extend(run(self.given, x, {})), shape)
+        tracing.Compiled(lambda x: outputs.extend(tracing.run(self.given, x, {})), shape)
         return _single(outputs)
 
     def ending(self, shape: tuple[int, ...]) -> Ending:
         trial, output = self.trial(shape), self._traced_output(shape)
-        intact = endings.before_squashing(output) is not None
-        squashing = endings.squashing(output) or ("softmax" if intact else None)
-        loss, tolerance = endings.loss_name(self.given), 0.02 if trial.half_precision else 1e-4
+        intact = tracing.before_squashing(output) is not None
+        squashing = tracing.squashing(output) or ("softmax" if intact else None)
+        loss, tolerance = tracing.loss_name(self.given), 0.02 if trial.half_precision else 1e-4
         return Ending(trial.outputs[0], squashing, intact, loss, tolerance)
 
     def forward(self, x: Any, hooks: Mapping[str, Hook], head: Head | None) -> Any:
@@ -123,11 +122,12 @@ class KerasModel(Network):
             change = hook(tf.cast(output, tf.float32))
             return output if change is None else output + tf.cast(change, output.dtype)
 
-        outputs = run(self.given, x, {name: partial(apply, hook) for name, hook in hooks.items()})
+        applied: Any = {name: partial(apply, hook) for name, hook in hooks.items()}
+        outputs = tracing.run(self.given, x, applied)
         if head is None:
             return None
         output = _single(outputs)
-        scores = endings.before_squashing(output) if head.before_squashing else output
+        scores = tracing.before_squashing(output) if head.before_squashing else output
         units = self.trial(tuple(x.shape[1:])).outputs[0][0].size
         return tf.reshape(tf.cast(scores, tf.float32), (-1, units))
 
@@ -143,12 +143,12 @@ class KerasModel(Network):
         return logits
 
     def _has_attached_logits(self, shape: tuple[int, ...]) -> bool:
-        output = _single(run(self.given, tf.constant(trial_inputs(shape)), {}))
-        return hasattr(output, endings.ATTACHED_LOGITS)
+        output = _single(tracing.run(self.given, tf.constant(trial_inputs(shape)), {}))
+        return hasattr(output, tracing.ATTACHED_LOGITS)
 
     def _compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
         widest_layer = max((layer.width(None) for layer in self.layers(shapes[0])), default=1)
-        graph = Compiled(function, *shapes)
+        graph = tracing.Compiled(function, *shapes)
 
         def call(*batches: np.ndarray) -> list[np.ndarray]:
             results = graph(*(tf.constant(batch, tf.float32) for batch in batches))
@@ -180,7 +180,7 @@ class KerasModel(Network):
 
     def version_1_layer(self, layer: Layer) -> Layer:
         """`layer` as files of format 1 pooled it: channels first only if it says so itself."""
-        layout = getattr(named_layers(self.given)[layer.name], "data_format", None)
+        layout = getattr(tracing.named_layers(self.given)[layer.name], "data_format", None)
         return replace(layer, channel_axis=0 if layout == "channels_first" else -1)
 
     def version_1_head(self, shape: tuple[int, ...]) -> Head:

@@ -17,11 +17,11 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs, Shape, as_inputs
-from latentbn.models.fingerprint import Fingerprint, array_digest, digest, unordered_digest
+from latentbn.models import protocol, runnable
 from latentbn.models.heads import Ending, Head
-from latentbn.models.network import TRIAL_ROWS, Hook, Network, Trial, first_line, trial_inputs
-from latentbn.models.protocol import Kind, Layer, Reader
+from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
 from latentbn.models.pytorch.watching import Watch, squashed
+from latentbn.models.runnable import TRIAL_ROWS, first_line, trial_inputs
 
 _RUNNING = threading.RLock()
 # By the names of a module's classes, since other packages bring their own.
@@ -39,14 +39,11 @@ def _describe(name: str, module: nn.Module, shape: tuple[int, ...], is_block: bo
     if is_block:
         return Layer(name, shape, kind="block")
     kinds: list[Kind] = [kind for kind, pattern in _KINDS.items() if re.search(pattern, classes)]
-    first = (
-        re.search(_CHANNELS_FIRST, classes)
-        or getattr(module, "data_format", None) == "channels_first"
-    )
+    says_first = getattr(module, "data_format", None) == "channels_first"
+    first = says_first or re.search(_CHANNELS_FIRST, classes)
     axis = 0 if first else -1 if re.search(_CHANNELS_LAST, classes) else None
-    return Layer(
-        name, shape, axis, kinds[0] if kinds else "other", any(True for _ in module.parameters())
-    )
+    has_weights = any(True for _ in module.parameters())
+    return Layer(name, shape, axis, kinds[0] if kinds else "other", has_weights)
 
 
 def _scores(output: Any) -> torch.Tensor:
@@ -62,7 +59,7 @@ def _numpy(tensor: torch.Tensor) -> np.ndarray:
     return tensor.detach().to("cpu", torch.float32).numpy()
 
 
-class TorchModel(Network):
+class TorchModel(runnable.RunnableModel):
     """Layers have the names of `named_modules()`. A reused module's second call is `name:2`."""
 
     xp = torch
@@ -130,7 +127,7 @@ class TorchModel(Network):
             with Watch(len(x)) as watch:
                 return _scores(self.module(x)), watch
 
-    def forward(self, x: Any, hooks: Mapping[str, Hook], head: Head | None) -> Any:
+    def forward(self, x: Any, hooks: Mapping[str, runnable.Hook], head: Head | None) -> Any:
         def apply(name: str, _: nn.Module, output: torch.Tensor) -> Any:
             if name not in hooks:
                 return None
@@ -155,7 +152,7 @@ class TorchModel(Network):
         self._widest = watch.widest if n_rows == TRIAL_ROWS else self._widest
         return seen, output
 
-    def _run_trial(self, shape: tuple[int, ...]) -> Trial:
+    def _run_trial(self, shape: tuple[int, ...]) -> runnable.Trial:
         errors: list[Exception] = []
         for _ in ("as measurements", "as tokens"):
             try:
@@ -186,7 +183,7 @@ class TorchModel(Network):
         mark = squashed(output)
         self._squashed = (mark.kind, mark.before is not None) if mark else (None, False)
         half = any(t.dtype in (torch.float16, torch.bfloat16) for _, t in self._tensors())
-        return Trial(layers, sizes, [_numpy(output)], half)
+        return runnable.Trial(layers, sizes, [_numpy(output)], half)
 
     def why_unreadable(self, name: str) -> str | None:
         if name not in dict(self.module.named_modules(remove_duplicate=False)):
@@ -226,7 +223,9 @@ class TorchModel(Network):
 
     def _digests(self) -> Fingerprint:
         weights = [
-            array_digest(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
+            protocol.array_digest(
+                tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
+            )
             for name, tensor in self._tensors()
             if not name.endswith("num_batches_tracked")
         ]
@@ -238,7 +237,10 @@ class TorchModel(Network):
         ]
         version = torch.__version__.split("+")[0]
         return Fingerprint(
-            "a PyTorch module", version, unordered_digest(weights), digest(settings, weights)
+            "a PyTorch module",
+            version,
+            protocol.unordered_digest(weights),
+            protocol.digest(settings, weights),
         )
 
     def stamp(self) -> bytes:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from latentbn.attacks.attack import Attacker, attack, attack_report
-from latentbn.errors import InputError
+from latentbn.errors import InputError, spelt
 from latentbn.models.forms import keras_form
 from latentbn.models.keras.backend import keras, tf
 from latentbn.models.tap import BATCHES_AT_ONCE
@@ -33,7 +33,7 @@ def require_foolbox() -> None:
     if not find_spec("foolbox"):
         raise InputError(
             "Measuring speed needs Foolbox. Install latentbn's benchmark extra, or show the "
-            "stored measurements with --from-results."
+            f"stored measurements with {spelt('from_results=True')}."
         )
 
 

@@ -1,8 +1,13 @@
-"""Our time beside a bare forward pass, pgmpy, stock ART and scikit-learn."""
+"""Our time and memory beside a bare forward pass, pgmpy, stock ART, scikit-learn and a budget."""
 
 import cProfile
+import multiprocessing
+import tempfile
+import warnings
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,31 +15,24 @@ import pandas as pd
 from sklearn.datasets import make_classification
 from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.features import FeatureReader
-from latentbn.analysis.monitor import Monitor
+import latentbn as lb
 from latentbn.attacks.attack import Attacker, attack_report
-from latentbn.method.abstraction import fit_network
-from latentbn.method.eigen import principal_axes
-from latentbn.method.extraction import fit_extractor
-from latentbn.method.network import LayeredNetwork
-from latentbn.models.keras.backend import tf
+from latentbn.axes import principal_axes
+from latentbn.models.keras.backend import keras, tf
 from latentbn.models.keras.tracing import compiled
 from latentbn.models.tap import Tap
-from latentbn.study.benchmarks.measure import (
-    at_least,
-    at_most,
-    best_times,
-    measured,
-    repeated_times,
-    timed,
-)
+from latentbn.paper.extraction import fit_extractor
+from latentbn.paper.features import FeatureReader
+from latentbn.paper.network import LayeredNetwork, fit_network
+from latentbn.study.benchmarks import measure
+from latentbn.study.benchmarks.measure import at_least, at_most, repeated_times, timed
 from latentbn.study.data.datasets import LAYERS, load_images, load_network
 from latentbn.svm import GaussianKernel, negative_log_evidence
 
 BATCH_SIZES = (64, 128, 256, 512, 1024, 2048)
 PGMPY_SAMPLE_ROWS = 200
 ATTACKED_IMAGES = 32
+RESNET_STAGES = ("conv3_block4_out", "conv4_block6_out", "conv5_block3_out")
 
 
 def bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any], int]:
@@ -44,7 +42,9 @@ def bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any]
     def forward(rows: np.ndarray, size: int) -> Any:
         return [step(tf.constant(rows[i : i + size])).numpy() for i in range(0, len(rows), size)]
 
-    times = best_times({size: partial(forward, x[:4096], size) for size in BATCH_SIZES}, rounds=2)
+    times = measure.best_times(
+        {size: partial(forward, x[:4096], size) for size in BATCH_SIZES}, rounds=2
+    )
     best = min(times, key=times.__getitem__)
     return partial(forward, size=best), best
 
@@ -62,9 +62,12 @@ def beside_forward_pass(rounds: int = 3) -> pd.DataFrame:
     model, data = load_network("mnist", "paper"), load_images("mnist", "paper")
     x, new = data.x_train[:20_000], data.x_test
     forward, peer = authors_forward()
-    bn, monitor = Abstraction(model, LAYERS).fit(x[:2000]), Monitor(model, LAYERS).fit(x[:2000])
+    bn, monitor = (
+        lb.Abstraction(model, LAYERS).fit(x[:2000]),
+        lb.Monitor(model, LAYERS).fit(x[:2000]),
+    )
     fit = repeated_times(
-        {"bare": lambda: forward(x), "ours": lambda: Abstraction(model, LAYERS).fit(x)}, rounds
+        {"bare": lambda: forward(x), "ours": lambda: lb.Abstraction(model, LAYERS).fit(x)}, rounds
     )
     monitor.calibrate(x[2000:4000])
     works = {"probability": bn.probability, "bare": forward, "Monitor.score": monitor.score}
@@ -92,8 +95,8 @@ def scoring_profile() -> pd.DataFrame:
     x, new, rows = data.x_train[:1000], data.x_test[:5000], []
     bare, _ = timed(partial(authors_forward()[0], new))
     for name, score, reading in (
-        ("probability", Abstraction(model, LAYERS).fit(x).probability, FeatureReader.read),
-        ("Monitor.score", Monitor(model, LAYERS).fit(x).score, Tap.read),
+        ("probability", lb.Abstraction(model, LAYERS).fit(x).probability, FeatureReader.read),
+        ("Monitor.score", lb.Monitor(model, LAYERS).fit(x).score, Tap.read),
     ):
         score(x[:2])  # to trace it
         total, spent = _profiled(partial(score, new))
@@ -106,7 +109,7 @@ def fit_profile() -> pd.DataFrame:
     """Where the time of one fit goes. Storing is what reading adds to a bare pass just before."""
     model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:20_000]
     bare, _ = timed(partial(authors_forward()[0], x))
-    total, spent = _profiled(partial(Abstraction(model, LAYERS).fit, x))
+    total, spent = _profiled(partial(lb.Abstraction(model, LAYERS).fit, x))
     seconds = {
         "forward pass": bare,
         "storing the activations": spent(Tap.read) - bare,
@@ -121,19 +124,17 @@ def fit_profile() -> pd.DataFrame:
 def beside_pgmpy() -> pd.DataFrame:
     """Scoring and fitting on the real codes of 20,000 images."""
     x = load_images("mnist", "paper").x_train[:20_000]
-    bn = Abstraction(load_network("mnist", "paper"), LAYERS).fit(x)
+    bn = lb.Abstraction(load_network("mnist", "paper"), LAYERS).fit(x)
     codes, theirs = bn.transform(x), bn.to_pgmpy()
     frame = pd.DataFrame(codes, columns=list(theirs.nodes))
     sample, found = frame.head(PGMPY_SAMPLE_ROWS).to_dict("records"), list[float]()
-    times = repeated_times(
-        {
-            "our score": lambda: bn.network_.probability(codes),
-            "their score": lambda: found.extend(map(theirs.get_state_probability, sample)),
-            "our fit": lambda: LayeredNetwork(bn.network_.interval_counts).fit(codes),
-            "their fit": lambda: type(theirs)(theirs.edges).fit(frame),
-        },
-        rounds=5,
-    )
+    works = {
+        "our score": lambda: bn.network_.probability(codes),
+        "their score": lambda: found.extend(map(theirs.get_state_probability, sample)),
+        "our fit": lambda: LayeredNetwork(bn.network_.interval_counts).fit(codes),
+        "their fit": lambda: type(theirs)(theirs.edges).fit(frame),
+    }
+    times = repeated_times(works, rounds=5)
     np.testing.assert_allclose(found[: len(sample)], bn.network_.probability(codes[: len(sample)]))
     scaled = times["their score"] * len(codes) / len(sample)
     rows = [
@@ -148,14 +149,12 @@ def beside_art(n_images: int = ATTACKED_IMAGES) -> pd.DataFrame:
     model = load_network("mnist", "paper")
     x, rows = load_images("mnist", "paper").x_test[:n_images], []
     for name, target in (("deepfool", 40), ("cwl2", 80)):
-        ours, stock = (
-            Attacker(name, model, x.shape[1:], implementation=i) for i in ("fast", "art")
-        )
+        ours = Attacker(name, model, x.shape[1:])
+        stock = Attacker(name, model, x.shape[1:], implementation="art")
         moved, (stock_seconds, reference) = ours(x), timed(partial(stock, x))
         seconds = repeated_times({name: partial(ours, x)})[name].median()
-        row = at_least(
-            f"{name} on {len(x)} images", "stock ART", seconds, stock_seconds, "s", target
-        )
+        work = f"{name} on {len(x)} images"
+        row = at_least(work, "stock ART", seconds, stock_seconds, "s", target)
         for who, images in (("our", moved), ("art", reference)):
             report = attack_report(model, x, images)
             row |= {f"{who}_success": report["success_rate"], f"{who}_l2": report["mean_l2"]}
@@ -165,7 +164,7 @@ def beside_art(n_images: int = ATTACKED_IMAGES) -> pd.DataFrame:
 
 
 def _peak_megabytes(work: Callable[[], Any]) -> float:
-    with measured(memory=True) as cost:
+    with measure.measured(memory=True) as cost:
         work()
     return cost.peak_megabytes
 
@@ -188,3 +187,62 @@ def beside_gaussian_process() -> pd.DataFrame:
         at_least("Its peak memory", peer, ours, theirs, "MB", 20),
     ]
     return pd.DataFrame(rows)
+
+
+def _in_new_process(work: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def _fit_and_score(path: Path) -> tuple[float, float]:
+    bn, x = (
+        lb.Abstraction(load_network("mnist", "paper"), LAYERS),
+        lb.load_inputs(path, scale=1 / 255),
+    )
+    return measure.with_peak_memory(lambda: bn.fit(x).probability(x))
+
+
+def _fit_resnet(path: Path) -> tuple[float, float]:
+    # Time and memory do not depend on the weights' values, so none are downloaded.
+    bn = lb.Abstraction(keras.applications.ResNet50(weights=None), RESNET_STAGES, pooling="mean")
+    return measure.with_peak_memory(lambda: bn.fit(lb.load_inputs(path, scale=1 / 255)))
+
+
+def many_inputs(count: int = 600_000) -> pd.DataFrame:
+    """Fit and score MNIST's training images, repeated up to `count`, and a tenth as many."""
+    pixels = np.round(load_images("mnist", "paper").x_train * 255).astype(np.uint8)
+    with tempfile.TemporaryDirectory() as folder:
+        path, measured = Path(folder) / "inputs.npy", []
+        for size in (count // 10, count):
+            np.save(path, np.resize(pixels, (size, *pixels.shape[1:])))
+            measured.append(_in_new_process(_fit_and_score, path))
+    (small_seconds, _), (seconds, memory) = measured
+    work, tenth = f"Fit and score {count:,} inputs", f"{count // 10:,} inputs"
+    rows = [
+        at_most(work, tenth, seconds, small_seconds, "s", 11),
+        at_most("Its peak memory, beyond the mapped file", "the budget", memory, 3, "GB", 1),
+    ]
+    return pd.DataFrame(rows)
+
+
+def one_pass() -> pd.DataFrame:
+    """What 38,000 more inputs add to `analyze`, beside a bare forward pass over as many."""
+    model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_train[:40_000]
+    (forward, peer), seconds = authors_forward(), {}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        for count in (40_000, 2_000):  # The larger first, so that warming up counts against us.
+            np.save(path := Path(folder) / f"{count}.npy", x[:count])
+            seconds[count], _ = timed(partial(lb.analyze, model, path, Path(folder) / "analysis"))
+    added, (bare, _) = seconds[40_000] - seconds[2_000], timed(partial(forward, x[2_000:]))
+    row = at_most("analyze, from 2,000 to 40,000 inputs", peer, added, bare, "s", 2.2)
+    return pd.DataFrame([row])
+
+
+def wide_layers(count: int = 2_000) -> pd.DataFrame:
+    """Fit three pooled stages of a ResNet-50 on random images of 224 x 224."""
+    with tempfile.TemporaryDirectory() as folder:
+        path, rng = Path(folder) / "inputs.npy", np.random.default_rng(0)
+        np.save(path, rng.integers(256, size=(count, 224, 224, 3), dtype=np.uint8))
+        _, memory = _in_new_process(_fit_resnet, path)
+    work = f"ResNet-50, {count:,} inputs: peak memory"
+    return pd.DataFrame([at_most(work, "the budget", memory, 4, "GB", 1)])

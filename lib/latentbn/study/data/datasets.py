@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+import latentbn as lb
 from latentbn.atomic import atomic_path
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.numpy_files import open_arrays
 from latentbn.study.data import paths
-from latentbn.study.data.download import Source, fetch
+from latentbn.study.data.paths import Source, fetch
 from latentbn.study.data.profiles import get_profile
 
 # The paper's three layers have these names in both networks.
@@ -125,9 +126,8 @@ def model_path(dataset: str, profile: str) -> Path:
 @cache
 def load_network(dataset: str, profile: str) -> Any:
     """The Keras model that the profile studies on a data set."""
-    from latentbn.models.keras.loading import load_model
 
-    return load_model(model_path(dataset, profile))
+    return lb.load_model(model_path(dataset, profile))
 
 
 def split_test_set(n_images: int) -> list[np.ndarray]:

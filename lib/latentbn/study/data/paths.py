@@ -1,12 +1,20 @@
-"""Where the bundled files, the downloads and the cache are."""
+"""Where the bundled files and the full data sets are, and downloading those that are missing."""
 
+import logging
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from latentbn.cache import cache_dir as cache_dir
-from latentbn.cache import user_folder
+import pooch
+
+from latentbn.cache import cache_dir as cache_dir, user_folder
+from latentbn.errors import InputError
+from latentbn.progress import progress
 
 RESULTS_FILE = "results.json"
 STORED_TABLES = "tidy"  # In a notebook's output folder: the tables that data/results/ keeps.
+TIMEOUT_SECONDS = 30
+pooch.get_logger().setLevel(logging.WARNING)  # It would print paths into the notebooks.
 
 
 def bundled(*parts: str) -> Path:
@@ -19,3 +27,37 @@ def bundled(*parts: str) -> Path:
 def data_dir() -> Path:
     """The folder of full data sets: `LATENTBN_DATA`, or one in the user's cache folder."""
     return user_folder("LATENTBN_DATA", "data")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A public file: its name in the data folder, its address and its SHA-256."""
+
+    name: str
+    url: str
+    sha256: str
+
+
+def fetch(source: Source, recheck: bool = False) -> Path:
+    """Return the file's place in the data folder, downloading it if it is not there.
+
+    A file that is there already is taken as it is, unless `recheck` asks for its checksum too.
+    """
+    target = data_dir() / source.name
+    remedy = f"Download {source.url} yourself and save it as {target}."
+    if target.exists():
+        if recheck and pooch.file_hash(str(target)) != source.sha256:
+            raise InputError(f"{target} has the wrong checksum. {remedy}")
+        return target
+    bar: Any = progress(None, source.name, total=1)
+    bar.unit, bar.unit_scale = "B", True
+    downloader = pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)
+    try:
+        pooch.retrieve(source.url, source.sha256, source.name, target.parent, downloader=downloader)
+    except ValueError as error:
+        raise InputError(
+            f"The download of {source.name} has the wrong checksum, and was not kept. {remedy}"
+        ) from error
+    except OSError as error:
+        raise InputError(f"Could not download {source.name} ({error}). {remedy}") from error
+    return target

@@ -1,8 +1,36 @@
-"""The two sizes at which every notebook runs."""
+"""What a run is given: one of two profiles of sizes, and the settings of notebooks 02 to 06."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
+from latentbn.attacks import ATTACKS
 from latentbn.errors import InputError
+
+_FILES = {"model_file": "", "data_file": "", "test_file": "", "scale": None}
+_ONE_ABSTRACTION = _FILES | {
+    "dataset": "mnist", "layers": None, "pooling": None, "extraction": "pca", "n_features": 2,
+    "n_intervals": 5, "strategy": "quantile", "extended": False, "n_fit": None, "seed": 0,
+}  # fmt: skip
+_ATTACKED = _FILES | {
+    "dataset": None, "attacks": list(ATTACKS), "clip_values": None, "n_attacked": None,
+    "n_stock": None,
+}  # fmt: skip
+_GRID = {
+    "layers": None, "pooling": None, "extractions": ["pca", "ica", "rbf_kpca"], "n_features": 3,
+    "n_intervals": [5, 10], "strategy": ["uniform", "quantile"], "extended": [False, True],
+    "n_fit": None, "n_runs": None, "seed": 0,
+}  # fmt: skip
+# They stand here as well as in the notebooks, so that an edit of a parameters cell is seen too.
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "02_bn_construction": _ONE_ABSTRACTION,
+    "03_pairwise_comparison": _ONE_ABSTRACTION | {"n_intervals": 3},
+    "04_sensitivity": _ONE_ABSTRACTION,
+    "05_attacks": _ATTACKED,
+    "06_adversarial_shift": _ATTACKED | _GRID,
+}
 
 
 @dataclass(frozen=True)
@@ -31,3 +59,15 @@ def get_profile(name: str) -> Profile:
     if name not in PROFILES:
         raise InputError(f"Unknown profile {name!r}. Choose {' or '.join(PROFILES)}.")
     return PROFILES[name]
+
+
+def changed_settings(notebook: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that differ from the committed ones, as JSON values. A file is known by its name."""
+    plain = json.loads(
+        json.dumps(dict(settings), default=lambda v: getattr(v, "tolist", v.__str__)())
+    )
+    return {
+        name: Path(str(value)).name if name.endswith("_file") else value
+        for name, value in plain.items()
+        if value != DEFAULTS[notebook][name]
+    }

@@ -15,9 +15,12 @@ AGREEMENT = 1.5
 TELLING = ["l1", "l2", "linf", "af"]
 
 
-def published(name: str) -> pd.DataFrame:
+def published_table(name: str) -> pd.DataFrame:
     """`table_1`, `table_2` or `example_3`, as printed by Alshareef et al. (2022)."""
     return pd.read_csv(paths.bundled("data", "published", f"{name}.csv"), index_col="feature")
+
+
+published = published_table  # its name in earlier releases
 
 
 def paper_labels(bn: Any) -> pd.Index:

@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from latentbn.method.distances import HEADLINE
-from latentbn.study.experiments.verdicts import Verdict, per_case, span, verdict
-from latentbn.study.experiments.verdicts import verdict_table as verdict_table
+from latentbn.paper.distances import HEADLINE
+from latentbn.study.experiments.verdicts import Verdict, per_case, span, verdict, verdict_table
 
 DISCRETISATION = ["strategy", "n_intervals", "extended"]
 CARLINI_WAGNER, GRADIENT = ["cwl2", "cwlinf"], ["fgsm", "pgdlinf", "pgdl2"]
@@ -36,9 +35,8 @@ def _over_abstractions(values: pd.Series, how: str) -> pd.Series:
 
 
 def _part(controls: pd.DataFrame, comparison: str) -> pd.DataFrame:
-    return controls[controls["comparison"] == comparison].drop(
-        columns="extraction", errors="ignore"
-    )
+    rows = controls[controls["comparison"] == comparison]
+    return rows.drop(columns="extraction", errors="ignore")
 
 
 def _at_best(values: pd.Series, choice: pd.Series) -> pd.Series:
@@ -254,5 +252,5 @@ def check_statements(table: pd.DataFrame) -> pd.DataFrame:
         "Carlini-Wagner sometimes shows no shift": exception_verdicts(table)[0],
         "The extraction technique has no noticeable effect": extraction,
     } | {found["claim"]: found for found in [discretisation, *coarse_verdicts(table)]}
-    found = pd.DataFrame(verdicts).T.rename_axis("statement")
+    found = verdict_table(list(verdicts.values())).set_axis(pd.Index(verdicts, name="statement"))
     return found.assign(holds=found["verdict"] == "reproduced")[["holds", "evidence"]]

@@ -4,19 +4,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp, mannwhitneyu
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.decision import decision_importance
-from latentbn.attacks.settings import ATTACKS
-from latentbn.method.algorithm_1_sensitivity import sensitivity
-from latentbn.method.distances import HEADLINE, distances
-from latentbn.method.intervals import encode
-from latentbn.method.network import LayeredNetwork
-from latentbn.method.pairwise_comparison import pairwise
+import latentbn as lb
+from latentbn.attacks import ATTACKS
+from latentbn.paper.distances import HEADLINE, distances
+from latentbn.paper.intervals import encode
+from latentbn.paper.pairwise import code_pairwise
+from latentbn.paper.sensitivity import code_sensitivity
 from latentbn.progress import progress
 from latentbn.study.data.datasets import LAYERS, load_images, split_test_set
 from latentbn.study.data.profiles import get_profile
-from latentbn.study.experiments.attack_strength import compare_setups
-from latentbn.study.experiments.sweep import DISCRETISATIONS, N_FEATURES, Sweep
+from latentbn.study.experiments.sweep import DISCRETISATIONS, N_FEATURES, Sweep, stock_images
 
 NOISE_ADJUSTMENTS = 8
 
@@ -79,12 +76,12 @@ def weight_controls(profile: str) -> pd.DataFrame:
         sweep = Sweep(dataset, profile)
         held_out = load_images(dataset, profile).x_test[: sweep.profile.n_ranked]
         for run, draw in enumerate(progress(sweep.draws, f"{dataset} weights")):
-            bn = Abstraction(sweep.model.load(), LAYERS, n_features=N_FEATURES, random_state=run)
+            bn = lb.Abstraction(sweep.model.load(), LAYERS, n_features=N_FEATURES, random_state=run)
             bn.fit(sweep.fitting_inputs(run))
-            decision = decision_importance(bn, held_out, random_state=run)["decision"].to_numpy()
+            decision = lb.decision_importance(bn, held_out, random_state=run)["decision"].to_numpy()
             for discretisation in DISCRETISATIONS:
                 cuts, network = sweep.network(run, "pca", discretisation)
-                table = sensitivity(network, encode(draw.arrays["pca"], cuts), 1, run)
+                table = code_sensitivity(network, encode(draw.arrays["pca"], cuts), 1, run)
                 keys = {"dataset": dataset, "run": run, **discretisation, "feature": table.index}
                 tables.append(pd.DataFrame(keys).join(table).assign(decision=decision))
     return pd.concat(tables, ignore_index=True)
@@ -98,21 +95,45 @@ def zero_controls(profile: str) -> pd.DataFrame:
         cuts, network = sweep.network(0, "pca", DISCRETISATIONS[2])
         cases[dataset] = network, encode(sweep.draws[0].arrays["pca"], cuts)
     noise = np.random.default_rng(0).integers(5, size=(get_profile(profile).n_fit, 9))
-    cases["random codes"] = LayeredNetwork([[5] * 3] * 3).fit(noise), noise
+    cases["random codes"] = lb.LayeredNetwork([[5] * 3] * 3).fit(noise), noise
     rows = []
     for source, (network, codes) in cases.items():
         layer = np.array([i for i, _ in network.nodes])
-        matrix, steps = pairwise(network, codes), layer[None, :] - layer[:, None]
-        rows.append(
-            {"source": source, "next layer": matrix[steps == 1].mean()}
-            | {
-                "two layers on": matrix[steps == 2].mean(),
-                "earlier layers": matrix[steps < 0].mean(),
-            }
-        )
+        matrix, steps = code_pairwise(network, codes), layer[None, :] - layer[:, None]
+        cells = {"next layer": steps == 1, "two layers on": steps == 2, "earlier layers": steps < 0}
+        rows.append({"source": source} | {name: matrix[at].mean() for name, at in cells.items()})
     return pd.DataFrame(rows)
 
 
 def setup_controls(profile: str) -> pd.DataFrame:
     """The corrected attacks beside the paper's own set-up, on MNIST."""
     return compare_setups(Sweep("mnist", profile)).reset_index()
+
+
+def attack_strength(sweep: Sweep) -> pd.DataFrame:
+    """`attack_report` for each attack on the sweep's images."""
+
+    model = sweep.model.load()
+    reports = {
+        name: lb.attack_report(model, sweep.clean, x) for name, x in sweep.attacked().items()
+    }
+    return pd.DataFrame(reports).T.rename_axis("attack")
+
+
+def compare_setups(sweep: Sweep) -> pd.DataFrame:
+    """Both set-ups on the first images: strength, and distances averaged over PCA abstractions."""
+
+    clean, corrected = sweep.clean[: sweep.profile.n_stock], sweep.attacked()
+    images = {}
+    for name in ATTACKS:
+        images[f"{name}/corrected"] = corrected[name][: len(clean)]
+        images[f"{name}/paper"] = stock_images(sweep.model, name, clean)
+    found = [p for _, p in sweep.probabilities({"clean": clean, **images}, ["pca"])]
+    rows = {}
+    for key, x in images.items():
+        strength = lb.attack_report(sweep.model.load(), clean, x)
+        measured = pd.DataFrame([distances(p["clean"], p[key]) for p in found]).mean()
+        rows[tuple(key.split("/"))] = pd.concat(
+            [strength[["success_rate", "unchanged", "mean_l2"]], measured[["l2", "cos", "af"]]]
+        )
+    return pd.DataFrame(rows).T.rename_axis(["attack", "setup"])

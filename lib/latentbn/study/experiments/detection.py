@@ -6,26 +6,21 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.attacked import attacked_images
-from latentbn.analysis.comparison import Readings
-from latentbn.analysis.monitor import Monitor
-from latentbn.analysis.nodes import excess, version_1_nodes
-from latentbn.analysis.surprise import batch_p_value
-from latentbn.attacks.settings import ATTACKS
-from latentbn.inputs.arrays import Inputs
-from latentbn.models.forms import as_model
+import latentbn as lb
+from latentbn.attacks import ATTACKS
+from latentbn.attacks.cached import attacked_images
+from latentbn.models.forms import as_model, portable
 from latentbn.models.layers import select_layers
-from latentbn.models.portable import portable
-from latentbn.models.recording import recorded
+from latentbn.models.tap import Probes
+from latentbn.monitor.comparison import Readings
+from latentbn.monitor.nodes import excess, version_1_nodes
+from latentbn.monitor.surprise import batch_p_value
 from latentbn.progress import progress
 from latentbn.study.data.datasets import LAYERS, load_images, model_path, split_test_set
 from latentbn.study.data.profiles import get_profile
-from latentbn.study.experiments import shifts
-from latentbn.study.experiments.baselines import Baselines, Seen
-from latentbn.study.experiments.batch_baselines import Statistic, batch_forms
-from latentbn.study.experiments.false_alarms import trial_p_value
-from latentbn.study.experiments.separation import LEVEL, Separation, resampling_weights
+from latentbn.study.experiments import error_rates, shifts
+from latentbn.study.experiments.baselines import Baselines, Seen, Statistic, batch_forms
+from latentbn.study.experiments.error_rates import LEVEL
 from latentbn.study.experiments.shifts import CONFIDENT
 from latentbn.study.experiments.sweep import fitting_images
 
@@ -64,10 +59,13 @@ class Detection:
         self.n_attacked = min(get_profile(profile).n_attacked, MAX_ATTACKED)
         self.n_batches = N_BATCHES[profile]
         design, calibration, report = split_test_set(len(self.test))
-        self._form = as_model(self.model)
-        fitting = self._recorded(fitting_images(dataset, profile, run=0))
-        self.baselines = Baselines(Abstraction(self._form, LAYERS).fit(fitting), fitting)
-        self.monitor = Monitor(self._form, LAYERS).fit(fitting).calibrate(self.test[calibration])
+        form, shape = as_model(self.model), self.test.shape[1:]
+        layers = select_layers(form, shape, LAYERS)
+        self._probes: Probes = (*lb.Monitor.probes(layers), form.head(shape))
+        bn = lb.Abstraction(form, LAYERS)
+        fitting = bn.fit_and_record(fitting_images(dataset, profile, run=0), self._probes)
+        self.baselines = Baselines(bn, fitting)
+        self.monitor = lb.Monitor(form, LAYERS).fit(fitting).calibrate(self.test[calibration])
         self.calibration = self._read(self.test[calibration])
 
         rows = design[design < self.n_attacked][:MAX_DESIGN_IMAGES]
@@ -93,13 +91,8 @@ class Detection:
         self.forms = self._best_forms()
         self.scores = {name: self._scores(part) for name, part in self.parts.items()}
 
-    def _recorded(self, x: np.ndarray) -> Inputs:
-        layers = select_layers(self._form, x.shape[1:], LAYERS)
-        probes = Monitor.probes(layers)
-        return recorded(self._form.inputs(x), [*probes, self._form.head(x.shape[1:])])
-
     def _read(self, x: np.ndarray) -> Part:
-        inputs = self._recorded(x)
+        inputs = self.baselines.bn.record(x, self._probes)
         seen = self.baselines.read(inputs)
         return Part(seen, self.monitor.surprises(inputs), self.monitor.readings(inputs))
 
@@ -120,10 +113,8 @@ class Detection:
     def _best_forms(self) -> list[tuple[str, str]]:
         """For each baseline, the form with the best mean AUROC over the design shifts."""
         clean, *shifted = (self.baselines.scores(part.seen) for part in self.design.values())
-        mean = pd.Series(
-            {form: mean_auroc(clean[form], [s[form] for s in shifted]) for form in clean}
-        )
-        return list(mean.groupby(level=0, sort=False).idxmax())
+        mean = {form: mean_auroc(clean[form], [s[form] for s in shifted]) for form in clean}
+        return list(pd.Series(mean).groupby(level=0, sort=False).idxmax())
 
     def _format_1_scores(self, part: Part) -> np.ndarray:
         nodes = version_1_nodes(self.monitor.layers_, self.monitor.gaussians_)
@@ -136,9 +127,9 @@ class Detection:
     def separation(self, changed: str = "pixels") -> pd.DataFrame:
         """A row per (measure, detector, shift), over the images whose `pixels` or `prediction`
         changed. Column 0 is the estimate, and the others are for resampled originals."""
-        weights, rows = resampling_weights(len(self.labels)), {}
+        weights, rows = error_rates.resampling_weights(len(self.labels)), {}
         for detector, clean in self.scores["clean"].items():
-            against = Separation(clean.to_numpy(), weights)
+            against = error_rates.Separation(clean.to_numpy(), weights)
             for name, originals in self.originals.items():
                 kept = self.changed[name][changed]
                 found = against.of(self.scores[name][detector][kept], weights[:, originals[kept]])
@@ -155,9 +146,7 @@ class Detection:
 
     def counts(self) -> pd.DataFrame:
         """How many images each AUROC is taken over."""
-        sums = {
-            name: {k: m.sum() for k, m in masks.items()} for name, masks in self.changed.items()
-        }
+        sums = {name: pd.DataFrame(masks).sum() for name, masks in self.changed.items()}
         return pd.DataFrame(sums).rename_axis("changed")
 
     def clean_alarm_rate(self) -> float:
@@ -180,15 +169,12 @@ class Detection:
         return list(pd.Series(power).groupby(level=0, sort=False).idxmax())
 
     def _our_p_values(self, part: Part, batches: np.ndarray) -> dict[str, list[float]]:
-        reference, size = self.calibration.readings, batches.shape[1]
+        new, reference, size = part.readings.scores, self.calibration.readings, batches.shape[1]
         old, old_reference = self._format_1_scores(part), self._format_1_scores(self.calibration)
+        pools = (Readings.joined([part.readings[b], reference]) for b in batches)
         return {
-            OURS: [
-                trial_p_value(Readings.joined([part.readings[b], reference]), size) for b in batches
-            ],
-            "test_batch": [
-                self.monitor.test_scores(part.readings.scores[b]).p_value for b in batches
-            ],
+            OURS: [error_rates.trial_p_value(pool, size) for pool in pools],
+            "test_batch": [self.monitor.test_scores(new[b]).p_value for b in batches],
             "test_batch of format 1": [batch_p_value(old[b], old_reference) for b in batches],
         }
 
@@ -204,24 +190,19 @@ class Detection:
             pools[name] = "clean", np.flatnonzero(np.isin(self.labels, classes))
         for name, (source, pool) in progress(pools.items(), "batches"):
             part = self.parts[source]
-            theirs = {
-                k: form.between(part.seen, self.calibration.seen) for k, form in chosen.items()
-            }
+            theirs = {k: it.between(part.seen, self.calibration.seen) for k, it in chosen.items()}
             for size in BATCH_SIZES:
                 if name == "clean":
                     limits[size] = {k: _limit(s, len(pool), size) for k, s in theirs.items()}
                 batches = pool[_batches(len(pool), size, self.n_batches)]
-                rejected = {
-                    k: np.array(p) <= LEVEL for k, p in self._our_p_values(part, batches).items()
-                }
+                ours = self._our_p_values(part, batches)
+                rejected = {test: np.array(p_values) <= LEVEL for test, p_values in ours.items()}
                 rejected |= {k: s(batches) > limits[size][k] for k, s in theirs.items()}
-                rows += [
-                    (name, size, test, found.mean(), found) for test, found in rejected.items()
-                ]
+                rows += [(name, size, test, each.mean(), each) for test, each in rejected.items()]
         return pd.DataFrame(rows, columns=["inputs", "batch size", "test", "rejected", "by_batch"])
 
 
 def mean_auroc(clean: np.ndarray, shifted: Iterable[np.ndarray]) -> float:
     """The AUROC of each set of shifted scores against the clean ones, averaged."""
-    against = Separation(np.asarray(clean))
+    against = error_rates.Separation(np.asarray(clean))
     return float(np.mean([against.of(scores)[0, 0] for scores in shifted]))

@@ -12,9 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.confidence import mean_interval
-from latentbn.analysis.decision import Resampler
+from latentbn.decisions.importance import Resampler, mean_interval
+from latentbn.paper.abstraction import Abstraction
 from latentbn.progress import progress
 from latentbn.study.networks.records import validation_split
 from latentbn.study.networks.training import RECIPES

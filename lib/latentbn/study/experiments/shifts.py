@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from latentbn.attacks.settings import ATTACKS
+from latentbn.attacks import ATTACKS
 from latentbn.study.data.datasets import load_images
 from latentbn.study.data.profiles import get_profile
 

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from latentbn.analysis.confidence import mean_interval
-from latentbn.method.abstraction import network_for
-from latentbn.method.decision_tables import DecisionTables
-from latentbn.method.intervals import encode, fit_cuts
+from latentbn.decisions.importance import mean_interval
+from latentbn.decisions.tables import DecisionTables
+from latentbn.paper.intervals import encode, fit_cuts
+from latentbn.paper.network import network_for
 
 SMOOTHINGS = (0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 INTERVAL_CHOICES = (2, 3, 4, 6, 10, 20)
@@ -53,9 +53,8 @@ def _decision_as_child(features: Features, n_intervals: int) -> list[np.ndarray]
     fit, *others = (np.ravel_multi_index(c.T, [len(edges) + 1 for edges in cuts]) for c in codes)
     seen, rows = np.unique(fit, return_inverse=True)
     overall = np.bincount(features.classes[0]) / len(fit)
-    counts = np.tile(
-        overall, (len(seen) + 1, 1)
-    )  # It breaks ties, and fills the row of the unseen.
+    # The overall shares break ties, and fill the row of the unseen.
+    counts = np.tile(overall, (len(seen) + 1, 1))
     np.add.at(counts, (rows, features.classes[0]), 1)
     return [counts.argmax(axis=1)[pd.Index(seen).get_indexer(other)] for other in others]
 

@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.attacked import CHUNK_IMAGES, SLOW_IN_ART, attacked_images
-from latentbn.analysis.sweep import Grid, discretisations, drawn_rows
-from latentbn.attacks.settings import ATTACKS
-from latentbn.models.portable import Portable
-from latentbn.study.data.datasets import LAYERS, load_images, model_path
+import latentbn as lb
+from latentbn.attacks import ATTACKS
+from latentbn.attacks.cached import CHUNK_IMAGES, SLOW_IN_ART, attacked_images
+from latentbn.models.forms import Portable
+from latentbn.paper.distances import DISTANCES, distances
+from latentbn.paper.sweep import Grid, discretisations, drawn_rows
+from latentbn.study.data import paths
+from latentbn.study.data.datasets import LAYERS, load_images, load_network, model_path
 from latentbn.study.data.profiles import get_profile
 from latentbn.study.data.published import rescaled
 
@@ -19,6 +22,8 @@ PAPER_SETUP: dict[str, Any] = {"implementation": "art_compiled", "output": "soft
 # ART's DeepFool differentiates a whole batch until its last image flips.
 _STOCK_SETTINGS = {"deepfool": {"batch_size": 4}}
 SAME_SHARE = 0.99
+# (extraction, run, discretisation). FGSM is the one attack cheap enough to make afresh.
+SAMPLE = (("pca", 0, 0), ("ica", 2, 6), ("rbf_kpca", 4, 3))
 
 
 def fitting_images(dataset: str, profile: str, run: int) -> np.ndarray:
@@ -86,3 +91,20 @@ def stock_shift(profile: str) -> pd.DataFrame:
     sweeps = (Sweep(dataset, profile) for dataset in get_profile(profile).datasets)
     tables = [stock_sweep(s, s.clean, {a: {} for a in ATTACKS}, s.profile.n_stock) for s in sweeps]
     return pd.concat(tables, ignore_index=True)
+
+
+def recomputed_sample() -> pd.DataFrame:
+    """Rows made through the public interface with no cache, and their largest relative change."""
+    committed = pd.read_csv(paths.bundled("data", "results", "adversarial_shift.csv"))
+    model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_test
+    attacked, rows = lb.attack("fgsm", model, x), []
+    for extraction, run, number in SAMPLE:
+        discretisation = DISCRETISATIONS[number]
+        bn = lb.Abstraction(model, LAYERS, extraction, random_state=run, **discretisation)
+        bn.fit(fitting_images("mnist", "paper", run))
+        found = distances(bn.probability(x), bn.probability(attacked))
+        key = {"dataset": "mnist", "attack": "fgsm", "extraction": extraction, "run": run}
+        key |= discretisation
+        stored = committed.merge(pd.DataFrame([key]))[list(DISTANCES)].iloc[0]
+        rows.append(key | {"largest_change": (found / stored - 1).abs().max()})
+    return pd.DataFrame(rows)

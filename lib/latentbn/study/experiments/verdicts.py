@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.analysis.confidence import mean_interval
+from latentbn.decisions.importance import mean_interval
 
 Verdict = dict[str, Any]
 COLUMNS = ["control", "verdict", "cases", "evidence"]

@@ -1,12 +1,16 @@
-"""Train the committed networks and write their training records."""
+"""Train the committed networks, and write and draw their training records."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
 
+from latentbn.drawing import panels
 from latentbn.errors import require_count
 from latentbn.study.data import datasets, paths
 
@@ -74,3 +78,15 @@ def bundled_model(dataset: str, seed: int = 0) -> Path:
 def training_record(dataset: str, seed: int = 0) -> dict[str, Any]:
     """What `train_model` wrote beside the bundled model."""
     return json.loads(bundled_model(dataset, seed).with_suffix(".json").read_text(encoding="utf-8"))
+
+
+def training_curves(histories: Mapping[str, pd.DataFrame]) -> Figure:
+    """Accuracy by epoch on the augmented training images and on the validation images."""
+    figure, axes = panels((4.5 * len(histories), 2.8), 1, len(histories))
+    for ax, (title, history) in zip(axes, histories.items(), strict=True):
+        ax.plot(history["epoch"], history["accuracy"], label="training (augmented)")
+        ax.plot(history["epoch"], history["val_accuracy"], label="validation")
+        ax.set(title=title, xlabel="epoch", ylabel="accuracy")
+        ax.locator_params(axis="x", integer=True)
+        ax.legend()
+    return figure

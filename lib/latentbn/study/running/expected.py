@@ -57,9 +57,8 @@ def _tolerances(folder: Path) -> list[Any]:
     for path in filter(Path.exists, [folder / TOLERANCES, committed() / TOLERANCES]):
         try:
             table = pd.read_csv(path)[["pattern", "relative", "absolute"]].fillna(0)
-            rules += table.astype(
-                {"pattern": str, "relative": float, "absolute": float}
-            ).values.tolist()
+            kinds = {"pattern": str, "relative": float, "absolute": float}
+            rules += table.astype(kinds).values.tolist()
         except (KeyError, ValueError) as error:
             raise InputError(
                 f"{path} needs the columns pattern, relative and absolute, the last two with "
@@ -78,15 +77,13 @@ def drift(found: dict[str, Any], notebook: str, folder: Path) -> list[str]:
     for name in before | now:
         new, old = now.get(name, _ABSENT), before.get(name, _ABSENT)
         relative, absolute = next(rule for pattern, *rule in rules if fnmatchcase(name, pattern))
-        if name.startswith(
-            f"{prefix}/changed_settings/"
-        ):  # Settings are exact, but for the file's rounding.
+        # Settings are exact, but for the file's rounding.
+        if name.startswith(f"{prefix}/changed_settings/"):
             relative, absolute = 1e-5, 0
         if {type(new), type(old)} <= {int, float}:
             allowed = max(relative * abs(old), absolute)
-            if not (
-                new == old or abs(new - old) <= allowed or (math.isnan(new) and math.isnan(old))
-            ):
+            both_nan = math.isnan(new) and math.isnan(old)
+            if not (new == old or abs(new - old) <= allowed or both_nan):
                 lines.append(f"{name}: {new:.4g}, expected {old:.4g} within {allowed:.2g}")
         elif new != old and absolute != math.inf:
             lines.append(f"{name}: {new}, expected {old}")

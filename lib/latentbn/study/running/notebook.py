@@ -1,10 +1,11 @@
-"""What a notebook uses to show, save and record its results."""
+"""What a notebook uses to show, save and record its results, and to send work to a cluster."""
 
 import io
 import json
 import re
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,30 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from IPython.display import Image, Markdown, display
+from joblib import parallel_config
 from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
-from latentbn.atomic import atomic_path, clear_leftovers
-from latentbn.errors import InputError
-from latentbn.inputs.csv_output import csv_text
-from latentbn.plots.style import use_style
+from latentbn.atomic import atomic_path, clear_leftovers, write_text
+from latentbn.drawing import use_style
+from latentbn.errors import InputError, spelt
 from latentbn.process import claim_process
+from latentbn.storage import csv_text
 from latentbn.study.data import paths
 from latentbn.study.data.paths import RESULTS_FILE
-from latentbn.study.data.profiles import get_profile
-from latentbn.study.running.settings import DEFAULTS, changed_settings
+from latentbn.study.data.profiles import DEFAULTS, changed_settings, get_profile
 
 CAPTION_CHARACTERS_PER_INCH = 16
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+CONNECT_SECONDS = 4
+# Inputs travel with each task on purpose, so that workers need no shared disk.
+_LARGE_TASKS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
 
 def as_text(text: object) -> str:
     """Markdown that shows `text` as it stands, even if it is a user's."""
-    spelt = re.sub(r"[\\`*\[\]<>&|~]|(?<!\w)_|_(?!\w)", lambda m: f"&#{ord(m[0])};", str(text))
-    return spelt.replace("$", "<span>$</span>")  # MathJax looks for a pair within one element.
+    escaped = re.sub(r"[\\`*\[\]<>&|~]|(?<!\w)_|_(?!\w)", lambda m: f"&#{ord(m[0])};", str(text))
+    return escaped.replace("$", "<span>$</span>")  # MathJax looks for a pair within one element.
 
 
 class Run:
@@ -56,7 +60,7 @@ class Run:
         if from_results and self.changed:
             raise InputError(
                 f"The stored results cannot show another {min(self.changed)}. Leave out the "
-                "setting, or --from-results."
+                f"setting, or {spelt('from_results')}."
             )
         self.folder = Path(output_dir) / get_profile(profile).name / notebook
         self.profile = get_profile("paper" if from_results else profile)
@@ -97,9 +101,8 @@ class Run:
         path = paths.bundled("data", "results", f"{name}.csv")
         if not self.from_results:
             self.store(name, compute(), digits)
-            path = (
-                self.folder / paths.STORED_TABLES / path.name
-            )  # Both routes read the same digits.
+            # Both routes read the same digits.
+            path = self.folder / paths.STORED_TABLES / path.name
         table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"dataset": str})
         if not name.startswith("benchmark"):
             self.record(**{name: {"rows": len(table), **table.mean(numeric_only=True)}})
@@ -139,13 +142,12 @@ class Run:
     ) -> None:
         """Show a table and save it as CSV and LaTeX. `basis` says how many inputs made it."""
         caption = self._caption(basis)
-        with atomic_path(self.folder / f"{name}.csv") as path:
-            labelled = table.assign(profile=self.profile.name, basis=basis)
-            if self.changed:
-                labelled["changed"] = json.dumps(self.changed)
-            if isinstance(labelled.columns, pd.MultiIndex):
-                labelled.columns = [" ".join(parts).strip() for parts in labelled.columns]
-            path.write_text(csv_text(labelled, index=True), encoding="utf-8")
+        labelled = table.assign(profile=self.profile.name, basis=basis)
+        if self.changed:
+            labelled["changed"] = json.dumps(self.changed)
+        if isinstance(labelled.columns, pd.MultiIndex):
+            labelled.columns = [" ".join(parts).strip() for parts in labelled.columns]
+        write_text(self.folder / f"{name}.csv", csv_text(labelled, index=True))
         with atomic_path(self.folder / f"{name}.tex") as path:
             escaped = re.sub(r"[%_&$#{}\\~^]", lambda m: _LATEX.get(m[0], "\\" + m[0]), caption)
             table.to_latex(path, float_format=number_format.format, escape=True, caption=escaped)
@@ -162,11 +164,37 @@ class Run:
     def record(self, **values: Any) -> None:
         """Add values to the notebook's `results.json`, which `--verify` compares."""
         self.results.update(values)
-        with atomic_path(self.folder / RESULTS_FILE) as path:
-            path.write_text(json.dumps(self.results, indent=1, default=_plain), encoding="utf-8")
+        write_text(self.folder / RESULTS_FILE, json.dumps(self.results, indent=1, default=_plain))
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, pd.Series):
         return {str(key): item for key, item in value.items()}
     return np.asarray(value).tolist()
+
+
+@contextmanager
+def on_cluster(scheduler: str | None) -> Iterator[None]:
+    """In this block, attacks and the sweep run on the cluster at `scheduler`, if given."""
+    if not scheduler:
+        yield
+        return
+    try:
+        from dask import config
+        from distributed import Client
+    except ImportError as error:
+        raise InputError(
+            'A scheduler needs Dask. In the checkout, run: pip install ".[cluster]"'
+        ) from error
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {scheduler} ({error}). Start one with `dask scheduler` "
+            "and workers with `dask worker ADDRESS`, or leave the scheduler out."
+        ) from error
+    with client:
+        if not client.nthreads():
+            raise InputError(f"The cluster has no workers. Start some: dask worker {scheduler}")
+        with config.set(_LARGE_TASKS), parallel_config(backend="dask", n_jobs=-1):
+            yield

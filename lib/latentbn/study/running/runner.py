@@ -1,23 +1,34 @@
-"""Find the notebooks and run them through papermill, in the current interpreter."""
+"""Find the notebooks and run them through papermill, side by side, in the current interpreter."""
 
+import builtins
 import difflib
-import re
+import logging
+import os
 import shutil
 import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from contextlib import contextmanager, suppress
+from itertools import chain, takewhile
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import nbformat
 import papermill
+import psutil
+from joblib import cpu_count
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.manager import AsyncKernelManager
+from papermill.iorw import local_file_io_cwd
 from papermill.translators import PythonTranslator
 
-from latentbn.atomic import WriteError, atomic_path, clear_leftovers, scratch_path
+from latentbn import atomic, errors
 from latentbn.errors import InputError
 from latentbn.progress import TO_TERMINAL
 from latentbn.study.data import paths
-from latentbn.study.running.replacing import replace_folder, settle
+
+_THREAD_LIMITS = {"OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"}
 
 
 class NotebookFailed(RuntimeError):
@@ -88,9 +99,9 @@ def execute(notebook: Path, parameters: dict[str, Any], target: Path) -> None:
             kernel_manager_class=_ThisInterpreter,
         )
     except papermill.PapermillExecutionError as error:
-        if error.ename in (InputError.__name__, WriteError.__name__):
+        if issubclass(getattr(errors, error.ename, object), InputError):
             raise InputError(error.evalue) from error
-        if re.match(r"\[(Errno|WinError) \d+\]", error.evalue):
+        if issubclass(getattr(builtins, error.ename, object), OSError):
             raise InputError(f"The run for {target.parent} stopped: {error.evalue}") from error
         raise NotebookFailed(f"{error.ename}: {error.evalue}") from error
 
@@ -114,11 +125,13 @@ def reproduce(notebook: Path, parameters: dict[str, Any]) -> Path:
     results = Path(output_dir) / inner
     failed = results.with_name(f"{notebook.stem}.failed.ipynb")
     real = results.resolve()  # Renaming needs the scratch folder on the disk that a link leads to.
-    with scratch_path(real) as scratch:
+    with atomic.scratch_path(real) as scratch:
         if real.exists() and not real.is_dir():
-            raise InputError(f"Cannot write into {results}, which is a file. Choose another --out.")
-        settle(real)
-        clear_leftovers(real.parent)
+            raise InputError(
+                f"Cannot write into {results}, which is a file. Choose another folder."
+            )
+        atomic.settle(real)
+        atomic.clear_leftovers(real.parent)
         executed = scratch / inner / notebook.name
         try:
             execute(notebook, parameters | {"output_dir": str(scratch)}, executed)
@@ -129,8 +142,8 @@ def reproduce(notebook: Path, parameters: dict[str, Any]) -> Path:
             shutil.move(executed, failed)
             raise NotebookFailed(f"{error}\nSee {failed}") from error
         _record_output_dir(executed, output_dir, results / notebook.name)
-        replace_folder(real, executed.parent)
-        clear_leftovers(real)
+        atomic.replace_folder(real, executed.parent)
+        atomic.clear_leftovers(real)
         failed.unlink(missing_ok=True)
     return results
 
@@ -146,8 +159,47 @@ def refresh(notebook: Path, executed: Path, results: Path) -> None:
         for output in cell.outputs:
             if "execution_count" in output:
                 output.execution_count = count
-    with atomic_path(notebook) as partial:
+    with atomic.atomic_path(notebook) as partial:
         nbformat.write(source, partial)
     for table in (results / paths.STORED_TABLES).glob("*.csv"):
-        with atomic_path(paths.bundled("data", "results", table.name)) as partial:
+        with atomic.atomic_path(paths.bundled("data", "results", table.name)) as partial:
             shutil.copyfile(table, partial)
+
+
+@contextmanager
+def _cores_shared(jobs: int) -> Iterator[None]:
+    """Kernels started in this block take their share of the cores, unless the user set a limit."""
+    unset = _THREAD_LIMITS - set(os.environ)
+    os.environ.update(dict.fromkeys(unset, str(max(cpu_count() // jobs, 1))))
+    try:
+        yield
+    finally:
+        for name in unset:
+            del os.environ[name]
+
+
+def run_lanes(lanes: list[list[Path]], run: Callable[[Path], int], jobs: int) -> int:
+    """The sum of `run` over all notebooks: `jobs` lanes at a time, and each lane in its order.
+
+    The first error, or Ctrl-C, stops the other lanes too.
+    """
+    if (jobs := min(jobs, len(lanes))) <= 1:
+        return sum(map(run, sorted(chain(*lanes))))
+    stopped, not_kernels = Event(), set(psutil.Process().children())
+
+    def in_turn(lane: list[Path]) -> int:
+        return sum(map(run, takewhile(lambda _: not stopped.is_set(), lane)))
+
+    # Papermill's working folder is global, and lanes would restore it out of turn.
+    with local_file_io_cwd(), _cores_shared(jobs), ThreadPoolExecutor(jobs) as pool:
+        running = [pool.submit(in_turn, lane) for lane in lanes]
+        try:
+            return sum(lane.result() for lane in as_completed(running))
+        finally:
+            stopped.set()
+            logging.disable()  # Papermill would report each kernel that we stop as a fault.
+            while wait(running, timeout=0.1).not_done:
+                for kernel in set(psutil.Process().children()) - not_kernels:
+                    with suppress(psutil.NoSuchProcess):
+                        kernel.kill()
+            logging.disable(logging.NOTSET)

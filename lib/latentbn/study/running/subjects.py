@@ -7,15 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.analysis.abstraction import Abstraction
-from latentbn.analysis.attacked import attack_plan
-from latentbn.analysis.sweep import choices
+import latentbn as lb
+from latentbn.attacks.cached import attack_plan
+from latentbn.drawing import DATASET_TITLES
 from latentbn.errors import InputError, require_count
-from latentbn.inputs.files import load_inputs
-from latentbn.models.forms import as_model
+from latentbn.models.forms import Portable, as_model, portable
 from latentbn.models.layers import raw_pixel_message, select_layers
-from latentbn.models.portable import Portable, portable
-from latentbn.plots.style import DATASET_TITLES
+from latentbn.paper.sweep import choices
 from latentbn.study.data.datasets import CLASS_NAMES, LAYERS, load_images, model_path
 from latentbn.study.running.notebook import Run
 
@@ -54,11 +52,11 @@ class Subject:
         """The first `n_attacked` test inputs."""
         return self.x_test[: self.settings["n_attacked"]]
 
-    def abstraction(self, x: np.ndarray, **changes: Any) -> Abstraction:
+    def abstraction(self, x: np.ndarray, **changes: Any) -> lb.Abstraction:
         """The abstraction that the settings describe, with `changes`, fitted on `x`."""
         arguments = {name: self.settings[name] for name in _OF_ABSTRACTION} | changes
         layers, seed = self.settings["layers"], self.settings["seed"]
-        return Abstraction(self.model, layers, random_state=seed, **arguments).fit(x)
+        return lb.Abstraction(self.model, layers, random_state=seed, **arguments).fit(x)
 
 
 def _own_inputs(model: Any, settings: dict[str, Any]) -> list[np.ndarray]:
@@ -66,12 +64,10 @@ def _own_inputs(model: Any, settings: dict[str, Any]) -> list[np.ndarray]:
     form, parts = as_model(model), list[np.ndarray]()
     columns, rng = None, np.random.default_rng(0)
     for path in filter(None, [settings["data_file"], settings["test_file"]]):
-        x = load_inputs(path, form.input_shape(), scale=settings["scale"], columns=columns)
+        x = lb.load_inputs(path, form.input_shape(), scale=settings["scale"], columns=columns)
         x, columns = form.inputs(x), x.columns
-        if message := raw_pixel_message(form, x):
-            raise InputError(
-                f"{message.split(' Give ')[0]} Set the parameter scale, such as 1/255."
-            )
+        if message := raw_pixel_message(form, x, "Set the parameter scale, such as 1/255."):
+            raise InputError(message)
         parts.append(x.take(rng.permutation(len(x))[:MOST_OWN_INPUTS]))
     if len(parts[0]) < 10:
         raise InputError(f"data_file has {len(parts[0])} inputs. Give hundreds, or at least 10.")

@@ -1,0 +1,103 @@
+"""Where in an input a feature comes from: integrated gradients (Sundararajan, Taly and Yan, 2017).
+
+    a_i = (x_i - b_i) * integral from 0 to 1 of df/dx_i (b + t (x - b)) dt
+    sum over i of a_i = f(x) - f(b)
+
+for a baseline input b. The second line tells how exact the integral is, so steps are added until
+it holds.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentbn.errors import InputError, NoGradientError
+from latentbn.inputs.arrays import Inputs, spans
+from latentbn.models.runnable import RunnableModel, first_line
+from latentbn.models.tap import batch_size
+from latentbn.paper.extraction import LinearExtractor
+from latentbn.paper.features import FeatureReader
+
+# Each round has three times the midpoints of the one before, which are among its own.
+STEPS = (12, 36, 108, 324, 972)
+BACKWARD_MEMORY = 4  # A backward pass holds every layer's output, not just the widest.
+
+
+def integrated_gradients(
+    gradient: Callable[[np.ndarray], np.ndarray],
+    x: np.ndarray,
+    baseline: np.ndarray,
+    differences: np.ndarray,
+    tolerance: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The attributions of a batch, and how far each one's sum is from its f(x) - f(b)."""
+    path = x - baseline
+    totals, attributions = np.zeros_like(path), np.zeros_like(path)
+    gaps, rows = np.zeros(len(x)), np.arange(len(x))
+    for steps in STEPS:
+        for step in range(steps):
+            if steps == STEPS[0] or step % 3 != 1:
+                totals[rows] += gradient(baseline + (step + 0.5) / steps * path[rows])
+        attributions[rows] = path[rows] * totals[rows] / steps
+        sums = attributions[rows].reshape(len(rows), -1).sum(axis=1, dtype=float)
+        gaps[rows] = np.abs(sums - differences[rows])
+        rows = rows[gaps[rows] > tolerance]
+        if not len(rows):
+            break
+    return attributions, gaps
+
+
+class FeatureGradients:
+    """Values and input gradients of the features that `reader` reads, on arrays.
+
+    It raises `InputError` unless the features of `example` have a gradient.
+    """
+
+    def __init__(self, reader: FeatureReader, example: Inputs) -> None:
+        tap: Any = reader.tap
+        if not isinstance(tap.model, RunnableModel):
+            raise NoGradientError
+        if not isinstance(reader.extractors[0], LinearExtractor):
+            raise InputError(
+                "Kernel PCA features are not differentiated. Use extraction='pca', 'ica' or "
+                "'discriminant'."
+            )
+        self.reader, self.n_features = reader, sum(len(e.offset) for e in reader.extractors)
+        try:
+            self._differentiator = tap.model.differentiator(tap.shape, tap.probes)
+            self.batch_size = max(2, batch_size(self._differentiator) // BACKWARD_MEMORY)
+            self.of_feature(example.take(slice(1)), 0)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # A model's own code can raise anything.
+            raise InputError(
+                f"The model cannot be differentiated by its inputs: {first_line(error)}. Replace "
+                "that operation by one with a gradient."
+            ) from error
+
+    def values(self, x: np.ndarray) -> np.ndarray:
+        """The (inputs, features) values."""
+        return self.reader.read(Inputs(x))
+
+    def of_sum(self, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The gradient of each input's weighted sum of features; 0 where it is not finite."""
+        call = self._differentiator.call
+        found = [call(x[span], weights[span])[0] for span in spans(len(x), self.batch_size)]
+        return np.nan_to_num(np.concatenate(found), copy=False, posinf=0, neginf=0)
+
+    def of_feature(self, x: np.ndarray, column: int) -> np.ndarray:
+        """The gradient of one feature."""
+        return self.of_sum(x, np.eye(self.n_features, dtype=np.float32)[[column] * len(x)])
+
+
+def in_form_of(x: Any, inputs: Inputs, rows: np.ndarray) -> Any:
+    """`rows`, which have the shape of `inputs`, with the axes or the columns that `x` came with."""
+    if isinstance(x, pd.DataFrame):
+        table = pd.DataFrame(rows.reshape(len(rows), np.prod(inputs.shape)), columns=inputs.columns)
+        own = [name for name in x.columns if str(name) in table.columns]
+        reordered = table.columns.is_unique and len(own) == table.shape[1]
+        return table[list(map(str, own))].set_axis(own, axis=1) if reordered else table
+    is_array = hasattr(x, "__array__") and hasattr(x, "shape")
+    return rows.reshape(len(rows), *x.shape[1:]) if is_array else rows

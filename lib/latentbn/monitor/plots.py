@@ -1,0 +1,138 @@
+"""What a shift looks like, and how well detectors find it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from latentbn.drawing import PALETTE, panels, shared_legend
+
+BEFORE_AND_AFTER = ("0.7", PALETTE[0])
+MAX_CURVES, MAX_LABEL = 10, 18
+PANELS_PER_ROW = 3
+
+
+def shortened(text: str) -> str:
+    """Text that fits a label. Its end is kept, since file names differ there."""
+    return text if len(text) <= MAX_LABEL else "…" + text[1 - MAX_LABEL :]
+
+
+def _paired_bars(ax: Axes, shares: pd.DataFrame) -> None:
+    places = np.arange(len(shares))
+    for offset, name, colour in zip((-0.2, 0.2), shares, BEFORE_AND_AFTER, strict=True):
+        ax.bar(places + offset, shares[name], 0.4, color=colour, label=name, linewidth=0)
+    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.grid(False, axis="x")
+
+
+def class_shares(shares: pd.DataFrame) -> Figure:
+    """Two columns of shares, before and after, with a row per class."""
+    figure = Figure((min(2.5 + 0.65 * len(shares), 9), 2.8), layout="constrained")
+    ax, names = figure.subplots(), [shortened(str(name)) for name in shares.index]
+    _paired_bars(ax, shares)
+    angle, side = (35, "right") if len(names) * max(map(len, names)) > 90 else (0, "center")
+    ax.set_xticks(range(len(names)), names, parse_math=False, rotation=angle, ha=side)
+    ax.set_ylabel("share of predictions")
+    shared_legend(figure, ax)
+    return figure
+
+
+def interval_shares(shares: Mapping[str, pd.DataFrame]) -> Figure:
+    """Per title: two columns of shares, before and after, with a row per interval."""
+    n_columns, n_rows = min(len(shares), PANELS_PER_ROW), -(-len(shares) // PANELS_PER_ROW)
+    figure = Figure((2.8 * n_columns + 0.6, 1.9 * n_rows + 0.5), layout="constrained")
+    for number, (title, table) in enumerate(shares.items(), start=1):
+        ax = figure.add_subplot(n_rows, n_columns, number)
+        _paired_bars(ax, table)
+        ax.set_title(title, parse_math=False)
+        ax.set_xlabel("interval, from low to high")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    shared_legend(figure, figure.axes[0])
+    return figure
+
+
+def gallery(inputs: np.ndarray, captions: Sequence[str], limits: Sequence[float]) -> Figure:
+    """A row of (height, width, channels) images or of (steps, channels) curves.
+
+    All are on the scale of `limits`, so that a dark or faint input looks dark or faint.
+    """
+    low, high = limits[0], max(limits[1], limits[0] + 1e-12)
+    n_lines = 1 + captions[0].count("\n")
+    size = 1.12 * len(inputs) + 0.1, 1.15 + 0.14 * n_lines
+    figure, axes = panels(size, 1, len(inputs), sharey=inputs.ndim == 3)
+    for ax, one, caption in zip(axes, inputs, captions, strict=True):
+        if one.ndim == 3:
+            ax.imshow(np.clip((one - low) / (high - low), 0, 1), "gray", vmin=0, vmax=1)
+        else:
+            ax.axhspan(low, high, color="0.93")
+            ax.plot(one[:, :MAX_CURVES], linewidth=0.8)
+        ax.set(xticks=[], yticks=[])
+        ax.set_xlabel(caption, size=7.5, parse_math=False)
+    return figure
+
+
+def score_boxes(scores: Mapping[str, pd.DataFrame], thresholds: Mapping[str, float]) -> Figure:
+    """Per title: the `score` of each kind of `inputs`, and the threshold for flagging."""
+    figure, axes = panels((5 * len(scores) + 1.5, 3.8), 1, len(scores), sharey=True)
+    for ax, (title, table) in zip(axes, scores.items(), strict=True):
+        groups = dict(list(table.groupby("inputs", sort=False)["score"]))
+        ax.boxplot(list(groups.values()), tick_labels=list(groups), orientation="horizontal",
+                   whis=(5, 95), showfliers=False, medianprops={"color": PALETTE[0]})  # fmt: skip
+        ax.axvline(thresholds[title], color=PALETTE[3], linestyle="--")
+        ax.set(title=title, xscale="log", xlabel="score (bits of surprise)")
+    axes[0].invert_yaxis()
+    return figure
+
+
+def power_curves(power: pd.DataFrame, level: float = 0.05) -> Figure:
+    """The share of batches rejected against batch size, a panel per kind of inputs."""
+    groups = list(power.groupby("inputs", sort=False))
+    n_rows, sizes = -(-len(groups) // 5), np.unique(power["batch size"])
+    figure, axes = panels((11, 2.1 * n_rows + 0.6), n_rows, 5, sharex=True, sharey=True)
+    for ax, (name, rows) in zip(axes, groups, strict=False):
+        sns.lineplot(
+            rows, x="batch size", y="rejected", hue="test", style="test", markers=True, ax=ax
+        )
+        ax.axhline(level, color="0.4", linewidth=0.8, linestyle=":")
+        ax.set(title=name, xscale="log", ylabel="share rejected")
+        ax.set_xticks(sizes, list(map(str, sizes)))
+        ax.label_outer()
+    for ax in axes[len(groups) :]:
+        ax.set_axis_off()
+    shared_legend(figure, axes[0])
+    return figure
+
+
+def separation_dots(table: pd.DataFrame, title: str) -> Figure:
+    """A panel per `measure`, with each `detector`'s `value`, `low` and `high` for each `shift`."""
+    shifts, measures = pd.Index(table["shift"].unique()), table.groupby("measure", sort=False)
+    figure, axes = panels((9, 0.3 * len(shifts) + 1.2), 1, len(measures), sharey=True)
+    for ax, (measure, rows) in zip(axes, measures, strict=True):
+        detectors = rows.groupby("detector", sort=False)
+        for number, (detector, own) in enumerate(detectors):
+            offset = 0.6 * ((number + 0.5) / len(detectors) - 0.5)
+            places, colour = shifts.get_indexer(own["shift"]) + offset, PALETTE[number]
+            ax.hlines(places, own["low"], own["high"], color=colour)
+            ax.plot(own["value"], places, "osD^v"[number], color=colour, ms=4, label=detector)
+        ax.set(xlabel=measure)
+    figure.suptitle(title)
+    axes[0].set_yticks(range(len(shifts)), shifts)
+    axes[0].set_ylim(len(shifts) - 0.5, -0.5)
+    shared_legend(figure, axes[0])
+    return figure
+
+
+def power_grid(power: Mapping[str, pd.DataFrame]) -> Figure:
+    """Per title: the share of batches rejected, with a row per shift and a column per test."""
+    n_rows, n_columns = next(iter(power.values())).shape
+    figure, axes = panels((0.36 * n_columns * len(power) + 2.4, 0.23 * n_rows + 2), 1, len(power))
+    for ax, (title, table) in zip(axes, power.items(), strict=True):
+        sns.heatmap(100 * table, vmin=0, vmax=140, cmap="Blues", annot=True, fmt=".0f", cbar=False,
+                    xticklabels=True, yticklabels=ax is axes[0], annot_kws={"size": 7.5},
+                    ax=ax)  # fmt: skip
+        ax.set(title=title, xlabel="", ylabel="")
+    return figure

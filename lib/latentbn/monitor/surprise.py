@@ -1,0 +1,138 @@
+"""The statistics of single inputs: surprise, p-values, and what makes a calibration valid."""
+
+import math
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy import stats
+from sklearn.covariance import ledoit_wolf
+
+from latentbn.errors import InputError, warn
+
+MIN_TAIL_INPUTS = 10  # beyond the last cut that is taken from the data
+SLOPE_CUTS = 3
+MAX_EXACT_SPLITS = 20_000
+MAX_KEPT = 50_000
+HARMLESS_SHARE, MANY_REPEATS = 0.02, 0.1
+
+
+def halving_cuts(values: np.ndarray) -> np.ndarray:
+    """The values that leave 1, 1/2, 1/4, ... of the mass above them, while the data last."""
+    halvings = max(2, int(np.log2(len(values) / MIN_TAIL_INPUTS)))
+    cuts = np.quantile(np.asarray(values, dtype=float), 1 - 0.5 ** np.arange(halvings + 1))
+    # Tied values would give intervals of no width.
+    return cuts + np.arange(len(cuts)) * 1e-6 * max(np.abs(cuts).max(), 1e-6)
+
+
+def surprise(values: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """-log2 of the mass above each value: the number of its interval, interpolated.
+
+    The intervals continue past the data at the width of the last few, so that extreme values
+    stay ordered.
+    """
+    last = len(cuts) - 1
+    back = min(SLOPE_CUTS, last - 1)
+    width = (cuts[last] - cuts[last - back]) / back
+    beyond = np.maximum(values - cuts[last], 0) / width
+    return np.interp(values, cuts, np.arange(len(cuts))) + beyond
+
+
+def conformal_p_values(scores: np.ndarray, calibration: np.ndarray) -> np.ndarray:
+    """The share of the sorted calibration scores, plus the input, that are at least as high."""
+    higher = len(calibration) - np.searchsorted(calibration, scores, "left")
+    return (higher + 1) / (len(calibration) + 1)
+
+
+def batch_p_value(scores: np.ndarray, calibration: np.ndarray) -> float:
+    """Test whether a batch scores higher than the calibration inputs.
+
+    The statistic is Fisher's sum of -ln p, with each p a rank among both samples together. That
+    makes it a permutation test, which stays valid although all inputs share one calibration set.
+    Where there are too many permutations to count, a gamma law with their exact mean and variance
+    stands in for them, down to the least p-value that they could give.
+    """
+    pooled = np.concatenate([scores, calibration])
+    size, total = len(scores), len(pooled)
+    evidence = -np.log(stats.rankdata(-pooled, "max") / (total + 1))
+    mean, variance = size * evidence.mean(), size * evidence.var() * (total - size) / (total - 1)
+    if np.ptp(evidence) == 0:
+        return 1.0
+    fewer, observed = min(size, total - size), evidence[:size].sum()
+    splits = math.comb(total, min(fewer, 1_000))  # Beyond that, the floor underflows to 0 anyway.
+    if splits <= MAX_EXACT_SPLITS or fewer == 1:
+        sums = evidence[np.array(list(combinations(range(total), fewer)))].sum(axis=1)
+        return float(np.mean((sums if fewer == size else evidence.sum() - sums) >= observed - 1e-9))
+    tail = stats.gamma.sf(observed, mean**2 / variance, scale=variance / mean)
+    return max(float(tail), 1 / splits)
+
+
+def logit_margin(logits: np.ndarray) -> np.ndarray:
+    """The largest logit's lead over the second."""
+    top = np.partition(logits, -2, axis=1)
+    return top[:, -1] - top[:, -2]
+
+
+@dataclass(frozen=True)
+class ClassGaussians:
+    """A Gaussian per class with one shared covariance, as a whitening map and whitened means."""
+
+    whitening: np.ndarray
+    means: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, classes: np.ndarray, n_classes: int) -> "ClassGaussians":
+        """Estimate with Ledoit-Wolf shrinkage, so that dead or few neurons do no harm."""
+        rows = rows.astype(np.float64)
+        sums = np.tile(rows.mean(axis=0), (n_classes, 1))  # A class never predicted gets this.
+        np.add.at(sums, classes, rows)
+        means = sums / (np.bincount(classes, minlength=n_classes)[:, None] + 1)
+        residuals = rows - means[classes]
+        spread = residuals.std(axis=0)
+        spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-6 * (np.abs(rows).max() or 1))
+        values, vectors = np.linalg.eigh(ledoit_wolf(residuals / spread, assume_centered=True)[0])
+        whitening = vectors / np.sqrt(np.maximum(values, 1e-6)) / spread[:, None]
+        return cls(whitening.astype(np.float32), (means @ whitening).astype(np.float32))
+
+    def distances(self, whitened: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """The Mahalanobis distance of whitened rows to their classes."""
+        return np.linalg.norm((whitened - self.means[classes]).astype(np.float64), axis=1)
+
+
+def fit_layer_gaussians(
+    layers: list[np.ndarray], logits: np.ndarray, rng: np.random.Generator
+) -> tuple[list[ClassGaussians], np.ndarray, np.ndarray]:
+    """Each layer's Gaussians, the rows that fitted them, and the third that was held out.
+
+    Distances look too small on the rows that fitted the Gaussians, so others must set their scale.
+    """
+    held, used = np.split(rng.permutation(len(logits)), [len(logits) // 3])
+    classes = logits[used].argmax(axis=1)
+    return [ClassGaussians.fit(rows[used], classes, logits.shape[1]) for rows in layers], used, held
+
+
+def smallest_checksums(checksums: np.ndarray) -> np.ndarray:
+    """A bounded sample in which equal rows stand or fall together."""
+    return np.sort(checksums)[:MAX_KEPT]
+
+
+def require_apart(fitting: np.ndarray, calibration: np.ndarray) -> None:
+    """Compare the `smallest_checksums` of the fitting rows with those of all calibration rows."""
+    repeated = 1 - len(np.unique(calibration)) / len(calibration)
+    if len(fitting) == MAX_KEPT:
+        calibration = calibration[calibration <= fitting[-1]]
+    if len(fitting) and len(calibration):
+        # Discrete inputs coincide by chance, about as often as the fitting rows do (Good-Turing).
+        by_chance = 1 - np.sum(np.unique(fitting, return_counts=True)[1] == 1) / len(fitting)
+        shared, allowed = int(np.isin(calibration, fitting).sum()), by_chance * 1.2 + HARMLESS_SHARE
+        if stats.binom.sf(shared - 1, len(calibration), min(allowed, 1)) < 1e-4:
+            raise InputError(
+                f"{shared / len(calibration):.0%} of the calibration inputs are also fitting "
+                "inputs. They look too usual, which would raise false alarms. Calibrate on others."
+            )
+        repeated = max(repeated, by_chance / 2)
+    if repeated > MANY_REPEATS:
+        warn(
+            "Many of the clean inputs are exact repeats. If they are copies and not independent "
+            "draws, the p-values will be too small: remove the copies."
+        )

@@ -1,0 +1,86 @@
+"""The perturbation of section 3, and Algorithm 1 of section 4.2, which gives Table 1.
+
+    random_shift(F_X, f) replaces interval k of feature f by k - 1 or k + 1, equally likely
+
+    P_ref = Pr(F_X in B)
+    for each feature f:
+        P'_f = Pr(random_shift(F_X, f) in B)
+        d_f = d(P_ref, P'_f)
+
+An input has at most two shifted versions, one down and one up. Weighting the two by how often each
+is drawn gives any number of repeats, and their limit, at the price of two.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentbn.errors import require_count
+from latentbn.paper.distances import distances
+from latentbn.paper.network import LayeredNetwork
+
+Seed = int | np.random.Generator | None
+
+
+def shifted(codes: np.ndarray, column: int, n_intervals: int, steps: Any) -> np.ndarray:
+    """Move by `steps` of 1 or -1; a step off either end goes to the single neighbour instead."""
+    moved = np.array(codes, dtype=np.int64)
+    if n_intervals > 1:
+        target = moved[:, column] + steps
+        off_the_end = (target < 0) | (target >= n_intervals)
+        moved[:, column] = np.where(off_the_end, target - 2 * steps, target)
+    return moved
+
+
+def random_shift(
+    codes: np.ndarray, column: int, n_intervals: int, random_state: Seed = None
+) -> np.ndarray:
+    """Move one feature of each input to a neighbouring interval, up or down at random.
+
+    Parameters
+    ----------
+    codes
+        Interval numbers, with a row per input and a column per node.
+    column
+        The feature to move.
+    n_intervals
+        That feature's number of intervals. At either end, the only neighbour is taken.
+    random_state
+        Seeds what is drawn at random.
+
+    Returns
+    -------
+    numpy.ndarray
+        A changed copy of `codes`.
+
+    Examples
+    --------
+    >>> random_shift([[0, 0], [0, 2]], column=1, n_intervals=3).tolist()
+    [[0, 1], [0, 1]]
+    """
+    steps = np.random.default_rng(random_state).choice([-1, 1], len(codes))
+    return shifted(codes, column, n_intervals, steps)
+
+
+def code_sensitivity(
+    network: LayeredNetwork,
+    codes: np.ndarray,
+    repeats: int | None = None,
+    random_state: Seed = None,
+) -> pd.DataFrame:
+    """A row per feature and a column per distance. `repeats=None` is the limit of many."""
+    if repeats is not None:
+        require_count("repeats", repeats, 1)
+    rng, reference, rows = np.random.default_rng(random_state), network.probability(codes), []
+    for column, size in enumerate(network.sizes):
+        down, up = (network.probability(shifted(codes, column, size, step)) for step in (-1, 1))
+        # Repeats only decide how often each input goes up, so that count is all that is drawn.
+        share_up = np.full(len(codes), 0.5)
+        if repeats is not None:
+            share_up = rng.binomial(repeats, share_up) / repeats
+        weights = np.concatenate([1 - share_up, share_up])
+        drawn = weights > 0
+        pairs = np.tile(reference, 2)[drawn], np.concatenate([down, up])[drawn]
+        rows.append(distances(*pairs, weights[drawn]))
+    return pd.DataFrame(rows)

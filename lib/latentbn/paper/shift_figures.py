@@ -1,0 +1,182 @@
+"""Distances between clean and attacked inputs' probabilities: Figures 6 to 12."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from latentbn.drawing import DATASET_TITLES, PALETTE
+from latentbn.errors import InputError, require_choice
+from latentbn.paper.distances import DISTANCES, HEADLINE, fallbacks
+
+# The paper's appendix has three figures per data set. Figure number -> data set and distances.
+APPENDIX_GROUPS = (("l1", "l2", "linf"), ("corr", "cos", "js"), ("mse", "rmse", "mae", "af"))
+APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, APPENDIX_GROUPS), start=7))
+KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack"]
+_CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markersize": 4}
+_BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
+VISIBLE_SHARE = 0.04  # of its axis; a panel with only lower bars says how low
+_RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
+
+
+def prepared(table: pd.DataFrame, distances: Sequence[str], pooled: bool) -> pd.DataFrame:
+    """The table with names as text, a `hue` per discretisation, and rescaled attacks starred."""
+    for distance in distances:
+        require_choice("distance", distance, DISTANCES)
+    if missing := [name for name in (*KEYS, *distances) if name not in table]:
+        raise InputError(f"The table lacks the column {missing[0]!r}. Pass what lb.sweep returns.")
+    if table.empty or not len(distances):
+        raise InputError("There is nothing to draw: give at least one row and one distance.")
+    table = table.reset_index(drop=True).astype({"dataset": str, "attack": str})
+    table["dataset"] = [DATASET_TITLES.get(name, name) for name in table["dataset"]]
+    table["hue"] = table["strategy"] + table["n_intervals"].astype(str)
+    table.loc[table["extended"] & (not pooled), "hue"] += "-X"
+    table.loc[table.get("rescaled", table.index < 0), "attack"] += "*"
+    return table
+
+
+def hue_colours(table: pd.DataFrame) -> dict[str, Any]:
+    """A colour per discretisation, lighter for the extended one."""
+    plain = table["hue"].str.removesuffix("-X")
+    names = list(plain.unique())
+    strong = PALETTE if len(names) <= len(PALETTE) else sns.color_palette("husl", len(names))
+    colours: dict[str, Any] = {}
+    for name, colour in zip(names, strong, strict=False):
+        colours |= {name: colour, f"{name}-X": tuple(0.5 + 0.5 * part for part in colour)}
+    return {name: colour for name, colour in colours.items() if name in set(table["hue"])}
+
+
+def _interval(values: pd.Series) -> np.ndarray:
+    """seaborn's own 95% bootstrap interval of the mean, without its loop over resamples."""
+    resamples = np.random.default_rng(0).choice(values.to_numpy(), (200, len(values)))
+    return np.percentile(resamples.mean(axis=1), [2.5, 97.5])
+
+
+def _bars(
+    ax: Axes, rows: pd.DataFrame, x: str, places: list[str], distance: str, colours: dict[str, Any]
+) -> bool:
+    """One panel. Returns whether it has a bar with a fallback value, which gets a cross."""
+    hues, marked = list(colours), rows[fallbacks(rows)[distance]]
+    if len(rows):
+        numbered = rows.assign(place=rows[x].map(places.index))
+        sns.barplot(numbered, x="place", y=distance, order=range(len(places)), hue="hue",
+                    hue_order=hues, palette=colours, saturation=1, dodge=True, errorbar=_interval,
+                    linewidth=0, err_kws={"linewidth": 0.9}, legend=False, ax=ax)  # fmt: skip
+    for (place, hue), value in marked.groupby([x, "hue"])[distance].first().items():
+        offset = 0.8 * ((hues.index(hue) + 0.5) / len(hues) - 0.5)
+        ax.plot(places.index(place) + offset, value, **_CROSS)
+    ax.set_xticks(range(len(places)), places, parse_math=False)
+    ax.set(xlabel="", xlim=(-0.5, len(places) - 0.5))
+    return bool(len(marked))
+
+
+def _panels(
+    table: pd.DataFrame,
+    distances: Sequence[str],
+    across: str,
+    x: str,
+    size: tuple[float, float],
+    ticks: pd.DataFrame | None,
+    title: str,
+) -> Figure:
+    """A row of panels per data set and distance, a column per value of `across`."""
+    lines, colours = list(product(table["dataset"].unique(), distances)), hue_colours(table)
+    columns, places = (list(table[key].unique()) for key in (across, x))
+    width = max(size[0] * len(columns) + 0.8, 7)
+    figure = Figure((width, size[1] * len(lines) + 1.1), layout="constrained")
+    axes = figure.subplots(len(lines), len(columns), sharey="row", squeeze=False)
+    bands = {}
+    for tick in () if ticks is None else ticks.itertuples():
+        span = tick.top_tick, tick.top_tick + tick.step
+        bands[DATASET_TITLES.get(tick.dataset, tick.dataset), tick.distance] = span
+    crossed, largest = False, {}
+    for line, (dataset, distance) in zip(axes, lines, strict=True):
+        for ax, column in zip(line, columns, strict=True):
+            rows = table[(table["dataset"] == dataset) & (table[across] == column)]
+            crossed |= _bars(ax, rows, x, places, distance, colours)
+            if (dataset, distance) in bands:
+                ax.axhspan(*bands[dataset, distance], linewidth=0.6, **_BAND)
+            largest[ax] = rows[distance].max()
+            ax.set_ylabel(f"{dataset}\n{distance}", parse_math=False)
+            ax.label_outer()
+        line[0].set_ylim(0, 1.05 * max(ax.dataLim.y1 for ax in line) or 1)
+    for ax, value in largest.items():
+        if value < VISIBLE_SHARE * ax.get_ylim()[1]:
+            note = f"at most {value:.2g}" if value else "all 0"
+            ax.text(0.5, 0.1, note, transform=ax.transAxes, ha="center", size=8, color="0.3")
+    for ax, column in zip(axes[0], columns, strict=True):
+        ax.set_title(column, parse_math=False)
+    keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
+    keys += [Patch(label="the tallest published bar ends here", **_BAND)] * bool(bands)
+    keys += [Line2D([], [], label="a run had a zero denominator", **_CROSS)] * crossed
+    n_columns = math.ceil(len(keys) / math.ceil(len(keys) / int(width / 2)))
+    figure.legend(handles=keys, loc="outside lower center", ncols=n_columns, frameon=False)
+    notes = [title, _RESCALED] if "rescaled" in table and table["rescaled"].any() else [title]
+    figure.suptitle("\n".join(filter(None, notes)), parse_math=False)
+    return figure
+
+
+def plot_shift(
+    table: pd.DataFrame,
+    distances: Sequence[str] = HEADLINE,
+    *,
+    pooled: bool = True,
+    ticks: pd.DataFrame | None = None,
+    title: str = "",
+) -> Figure:
+    """Draw a table from `sweep`. Bars are means over runs, with 95% bootstrap intervals.
+
+    Parameters
+    ----------
+    table
+        What `sweep` returned.
+    distances
+        Those to draw, a row of panels for each.
+    pooled
+        True is the paper's Figure 6: a column per attack, and one bar for the plain and the
+        extended intervals together. False is Figures 7 to 12: a column per extractor, and a bar per
+        discretisation.
+    ticks
+        A `top_tick` and `step` to mark, for each `dataset` and `distance`.
+    title
+        Text above the figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure, not yet shown or saved.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import paths
+    >>> table = pd.read_csv(paths.bundled("data", "results", "adversarial_shift.csv"))
+    >>> len(lb.plot_shift(table[table["attack"] == "fgsm"], ["cos"]).axes)  # MNIST and CIFAR-10
+    2
+    """
+    distances = [distances] if isinstance(distances, str) else distances
+    table = prepared(table, distances, pooled)
+    if pooled:
+        return _panels(table, distances, "attack", "extraction", (1.9, 1.45), ticks, title)
+    width = 0.5 + 0.55 * table["attack"].nunique()
+    return _panels(table, distances, "extraction", "attack", (width, 2), ticks, title)
+
+
+def shift_overview(table: pd.DataFrame, distances: Sequence[str] = HEADLINE) -> Figure:
+    """Figure 6."""
+    return plot_shift(table, distances, title="Figure 6")
+
+
+def shift_detail(table: pd.DataFrame, number: int) -> Figure:
+    """One of Figures 7 to 12."""
+    dataset, distances = APPENDIX_FIGURES[number]
+    rows = table[table["dataset"] == dataset]
+    return plot_shift(rows, distances, pooled=False, title=f"Figure {number}")

@@ -1,0 +1,148 @@
+from latentbn.attacks import ATTACKS as ATTACKS, SETTINGS as SETTINGS
+from latentbn.attacks.cached import attacked_images as attacked_images
+from latentbn.decisions.importance import mean_interval as mean_interval
+from latentbn.decisions.plots import (
+    class_maps as class_maps,
+    importance_bars as importance_bars,
+    latent_spaces as latent_spaces,
+    ranking_curves as ranking_curves,
+    structure_curves as structure_curves,
+)
+from latentbn.decisions.tables import DecisionTables as DecisionTables
+from latentbn.drawing import (
+    DATASET_TITLES as DATASET_TITLES,
+    extreme_inputs as extreme_inputs,
+    input_grid as input_grid,
+)
+from latentbn.inputs.images import channels_last as channels_last
+from latentbn.models.forms import keras_form as keras_form
+from latentbn.models.keras.backend import tf as tf
+from latentbn.monitor.comparison import (
+    MAX_REFERENCE_INPUTS as MAX_REFERENCE_INPUTS,
+    split_p_values as split_p_values,
+)
+from latentbn.monitor.plots import power_grid as power_grid, separation_dots as separation_dots
+from latentbn.paper.distances import (
+    DISTANCES as DISTANCES,
+    HEADLINE as HEADLINE,
+    fallbacks as fallbacks,
+)
+from latentbn.paper.intervals import encode as encode
+from latentbn.paper.network import refitted as refitted, require_dense_fits as require_dense_fits
+from latentbn.paper.network_figures import (
+    class_planes as class_planes,
+    input_plane as input_plane,
+    interval_histograms as interval_histograms,
+    method_overview as method_overview,
+    network_drawing as network_drawing,
+    network_with_tables as network_with_tables,
+    overview as overview,
+    tables_side_by_side as tables_side_by_side,
+)
+from latentbn.paper.pairwise import table_mse as table_mse
+from latentbn.paper.sensitivity import code_sensitivity as code_sensitivity, shifted as shifted
+from latentbn.paper.sensitivity_figures import (
+    pairwise_heatmaps as pairwise_heatmaps,
+    probability_distributions as probability_distributions,
+    weight_heatmaps as weight_heatmaps,
+)
+from latentbn.paper.shift_figures import APPENDIX_GROUPS as APPENDIX_GROUPS
+from latentbn.paper.sweep import Grid as Grid, discretisations as discretisations
+from latentbn.progress import progress as progress
+from latentbn.study.benchmarks import (
+    foolbox_peer as foolbox_peer,
+    measure as measure,
+    speed as speed,
+)
+from latentbn.study.benchmarks.measure import measured as measured
+from latentbn.study.data import paths as paths
+from latentbn.study.data.datasets import (
+    CLASS_NAMES as CLASS_NAMES,
+    LAYERS as LAYERS,
+    load_images as load_images,
+    load_network as load_network,
+    split_test_set as split_test_set,
+)
+from latentbn.study.data.published import (
+    AGREEMENT as AGREEMENT,
+    TELLING as TELLING,
+    beside_top_ticks as beside_top_ticks,
+    on_table_1_scale as on_table_1_scale,
+    paper_labels as paper_labels,
+    published_table as published_table,
+    top_ticks as top_ticks,
+    typical_factor as typical_factor,
+)
+from latentbn.study.data.tables import churn_table as churn_table, load_table as load_table
+from latentbn.study.experiments import (
+    claims as claims,
+    controls as controls,
+    ranking as ranking,
+    structures as structures,
+)
+from latentbn.study.experiments.claims import variance_shares as variance_shares
+from latentbn.study.experiments.coverage import (
+    coverage_curves as coverage_curves,
+    growth as growth,
+    growth_curves as growth_curves,
+    selection_curves as selection_curves,
+)
+from latentbn.study.experiments.detection import (
+    FORMAT_1 as FORMAT_1,
+    Detection as Detection,
+    mean_auroc as mean_auroc,
+)
+from latentbn.study.experiments.error_rates import (
+    N_RESAMPLES as N_RESAMPLES,
+    TRIAL_SPLITS as TRIAL_SPLITS,
+    false_alarms as false_alarms,
+    simulated_readings as simulated_readings,
+    with_intervals as with_intervals,
+)
+from latentbn.study.experiments.ranking import churn_rankings as churn_rankings
+from latentbn.study.experiments.ranking_quality import (
+    ACROSS as ACROSS,
+    fresh_rows as fresh_rows,
+    judged as judged,
+)
+from latentbn.study.experiments.shifts import (
+    CORRUPTIONS as CORRUPTIONS,
+    DESIGN_SHIFTS as DESIGN_SHIFTS,
+)
+from latentbn.study.experiments.sweep import (
+    Sweep as Sweep,
+    adversarial_shift as adversarial_shift,
+    fitting_images as fitting_images,
+    recomputed_sample as recomputed_sample,
+    stock_images as stock_images,
+    stock_shift as stock_shift,
+    stock_sweep as stock_sweep,
+)
+from latentbn.study.figures import (
+    cell_spread as cell_spread,
+    control_bars as control_bars,
+    paired_probabilities as paired_probabilities,
+    ratio_dots as ratio_dots,
+    shift_dots as shift_dots,
+    verdict_intervals as verdict_intervals,
+)
+from latentbn.study.networks.records import (
+    SMALL as SMALL,
+    bundled_model as bundled_model,
+    training_curves as training_curves,
+    training_record as training_record,
+)
+from latentbn.study.networks.small import (
+    patch_at as patch_at,
+    train_small as train_small,
+    with_patch as with_patch,
+    write_example as write_example,
+)
+from latentbn.study.running.notebook import Run as Run, as_text as as_text, on_cluster as on_cluster
+from latentbn.study.running.subjects import subject_of as subject_of, subjects as subjects
+from latentbn.svm.likelihood import (
+    trigonometric_likelihood as trigonometric_likelihood,
+    trigonometric_loss as trigonometric_loss,
+)
+from latentbn.svm.ranking.fit import group_strengths as group_strengths
+from latentbn.svm.selector import default_learner as default_learner

@@ -1,0 +1,162 @@
+"""The tables on which features are ranked: Madelon, breast cancer, and generated customers."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.datasets import load_breast_cancer
+from sklearn.model_selection import train_test_split
+
+from latentbn.errors import InputError
+from latentbn.study.data import paths
+from latentbn.study.data.paths import Source, fetch
+from latentbn.study.data.profiles import get_profile
+
+MADELON = Source(
+    "madelon.zip",
+    "https://archive.ics.uci.edu/static/public/171/madelon.zip",
+    "eb99a0153ebe7d9f4e74551b4b10c54a958b2990b156ce7d76b4e8d71a6f6e82",
+)
+# Five columns define the classes and fifteen are mixtures of those; the other 480 are noise.
+MADELON_TRUE_FEATURES = (
+    28, 48, 64, 105, 128, 153, 241, 281, 318, 336, 338, 378, 433, 442, 451, 453, 455, 472, 475, 493,
+)  # fmt: skip
+_MADELON_SHAPES = {
+    "MADELON/madelon_train.data": (2000, 500),
+    "MADELON/madelon_train.labels": (2000,),
+    "MADELON/madelon_valid.data": (600, 500),
+    "madelon_valid.labels": (600,),
+}
+TARGET = "churned"
+DRIVERS = ("contract", "region", "autopay", "tenure", "rating", "disputed", "charge", "usage")
+NOISE = ("gender", "payment", "device", "branch", "age", "income", "logins", "staff", "distance")
+_WORDS = ("bill", "called", "slow", "about", "router", "moved", "asked", "price", "fine", "again")
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledTable:
+    """A two-class table, split for training and validation, whose true features are known."""
+
+    name: str
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_valid: np.ndarray
+    y_valid: np.ndarray
+    is_true: np.ndarray  # one flag per column; the others are noise
+
+    def describe(self) -> str:
+        """The name and the sizes, for a caption."""
+        return (
+            f"{self.name}, {len(self.y_train):,} training and {len(self.y_valid):,} validation "
+            f"rows, {len(self.is_true)} features"
+        )
+
+
+def load_table(profile: str) -> LabelledTable:
+    """Madelon under the paper profile; otherwise a small table that needs no download."""
+    return load_madelon() if get_profile(profile).name == "paper" else load_noisy_breast_cancer()
+
+
+def load_madelon() -> LabelledTable:
+    """Madelon of the NIPS 2003 challenge, from four gzipped files or else from UCI's archive."""
+    unpacked = [paths.data_dir() / f"{Path(member).name}.gz" for member in _MADELON_SHAPES]
+    packed = None if all(path.exists() for path in unpacked) else fetch(MADELON)
+    parts = []
+    for (member, shape), path in zip(_MADELON_SHAPES.items(), unpacked, strict=True):
+        remedy = f"Delete it, and Madelon is fetched from {MADELON.url}."
+        try:
+            part = np.loadtxt(path if packed is None else _member_lines(packed, member))
+        except (OSError, EOFError, KeyError, ValueError, zlib.error, zipfile.BadZipFile) as error:
+            raise InputError(f"{packed or path} is damaged ({error}). {remedy}") from error
+        if part.shape != shape:
+            raise InputError(f"{packed or path} holds {part.shape} values, not {shape}. {remedy}")
+        parts.append(part)
+    x_train, y_train, x_valid, y_valid = parts
+    is_true = np.isin(np.arange(x_train.shape[1]), MADELON_TRUE_FEATURES)
+    return LabelledTable("Madelon", x_train, y_train, x_valid, y_valid, is_true)
+
+
+def _member_lines(packed: Path, member: str) -> list[str]:
+    with zipfile.ZipFile(packed) as archive:
+        return archive.read(member).decode("ascii").splitlines()
+
+
+def load_noisy_breast_cancer(n_noise: int = 30, seed: int = 0) -> LabelledTable:
+    """scikit-learn's breast-cancer table, plus noise columns made by shuffling real ones."""
+    random = np.random.default_rng(seed)
+    real, labels = load_breast_cancer(return_X_y=True)
+    noise = random.permuted(real[:, np.arange(n_noise) % real.shape[1]], axis=0)
+    # With the real columns first, ties alone would give a perfect ranking.
+    order = random.permutation(real.shape[1] + n_noise)
+    x = np.hstack([real, noise])[:, order]
+    parts = train_test_split(x, labels, test_size=0.4, stratify=labels, random_state=seed)
+    x_train, x_valid, y_train, y_valid = parts
+    is_true = order < real.shape[1]
+    name = "breast cancer with noise columns"
+    return LabelledTable(name, x_train, y_train, x_valid, y_valid, is_true)
+
+
+def churn_table(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:
+    """The label depends on `DRIVERS` and on chance. `NOISE` has columns of the same kinds.
+
+    `region` and `branch` have 30 levels, and `disputed` and `staff` are true in 2% of the rows.
+    `charge` and `usage` act only through their product, and `rating` only by being missing.
+    There are also an ID, a ticket number, a date and free text.
+    """
+    random = np.random.default_rng(seed)
+
+    def category(levels: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        codes = random.choice(len(levels), n_rows, p=random.dirichlet([8] * len(levels)))
+        return np.array(levels)[codes], codes
+
+    def numbered(name: str, n_levels: int) -> tuple[np.ndarray, np.ndarray]:
+        return category([f"{name} {number + 1}" for number in range(n_levels)])
+
+    def with_gaps(values: np.ndarray, share: float) -> pd.Series:
+        return pd.Series(values).mask(random.random(n_rows) < share)
+
+    contract, term = category(["monthly", "1 year", "2 years"])
+    region, place = numbered("region", 30)
+    autopay, disputed = random.random(n_rows) < 0.5, random.random(n_rows) < 0.02
+    tenure, (charge, usage) = random.integers(1, 73, n_rows), random.normal(size=(2, n_rows))
+    rating = with_gaps(random.integers(1, 6, n_rows), 0.15)
+    log_odds = (
+        np.array([0.0, -1.2, -2.0])[term]
+        + random.normal(0, 0.7, 30)[place]
+        - 0.8 * autopay
+        - 0.035 * (tenure - 36)
+        + 1.2 * rating.isna()
+        + 2.5 * disputed
+        + 0.8 * charge * usage
+    )
+    days = pd.to_timedelta(random.integers(2000, size=n_rows), "D")
+    return pd.DataFrame(
+        {
+            "customer_id": 100_000 + random.permutation(n_rows),
+            "gender": category(["female", "male"])[0],
+            "age": with_gaps(random.integers(18, 85, n_rows), 0.1),
+            "contract": contract,
+            "payment": with_gaps(category(["card", "cheque", "transfer", "cash"])[0], 0.05),
+            "region": region,
+            "branch": numbered("branch", 30)[0],
+            "device": numbered("model", 12)[0],
+            "autopay": np.where(autopay, "yes", "no"),
+            "tenure": with_gaps(tenure, 0.05),
+            "income": random.lognormal(10.5, 0.6, n_rows).round(),
+            "rating": rating,
+            "logins": random.poisson(3, n_rows),
+            "disputed": disputed.astype(int),
+            "staff": (random.random(n_rows) < 0.02).astype(int),
+            "charge": (65 + 15 * charge).round(2),
+            "usage": (200 + 40 * usage).round(1),
+            "distance": random.exponential(8, n_rows).round(1),
+            "ticket": [f"T-{number}" for number in random.integers(10**5, 10**6, n_rows)],
+            "joined": (pd.Timestamp("2018-01-01") + days).strftime("%Y-%m-%d"),
+            "comment": [" ".join(words) for words in random.choice(_WORDS, (n_rows, 6))],
+            TARGET: np.where(random.random(n_rows) < expit(log_odds), "yes", "no"),
+        }
+    )

@@ -1,0 +1,157 @@
+"""Figures that judge the paper: our values beside published ones, thresholds and controls."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
+
+from latentbn.drawing import DATASET_TITLES, PALETTE, panels, shared_legend
+from latentbn.paper.shift_figures import KEYS, hue_colours, prepared
+
+_COLOURS = {True: PALETTE[0], False: PALETTE[3]}
+_VERDICT_COLOURS = {"agrees": PALETTE[0], "differs": PALETTE[3], "no evidence": "0.65"}
+WIDEST_RATIO = 100
+_RATIO_MARKS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100
+
+
+def verdict_intervals(verdicts: list[dict[str, Any]]) -> Figure:
+    """A panel per verdict, with its cases in rising order. Moving the line moves the verdict."""
+    n_rows = -(-len(verdicts) // 3)
+    figure, axes = panels((11.5, 2.3 * n_rows + 0.4), n_rows, 3)
+    for ax, verdict in zip(axes, verdicts, strict=False):
+        cases = verdict["intervals"].sort_values("mean")
+        places, colours = np.arange(len(cases)), cases["passed"].map(_COLOURS).tolist()
+        ax.hlines(places, cases["low"], cases["high"], colours, linewidth=1.2)
+        ax.scatter(cases["mean"], places, 12, colours, zorder=3)
+        ax.axvline(verdict["threshold"], color="k", linestyle="--", linewidth=1)
+        ax.set_title(textwrap.fill(verdict["claim"], 44), size=9.5)
+        ax.set(xlabel=f"{verdict['statistic']}: must be {verdict['must be']} the line", yticks=[])
+        ax.set(ylabel=f"{len(cases)} cases", ylim=(-1, len(cases)))
+        ax.xaxis.label.set_size(8.5)
+        if cases["mean"].max() > 20 * verdict["threshold"] and cases["low"].min() > 0:
+            ax.set_xscale("log")
+    for ax in axes[len(verdicts) :]:
+        ax.remove()
+    labels = {True: "passes: its 95% interval clears the threshold", False: "does not"}
+    keys = [Line2D([], [], color=_COLOURS[k], marker="o", label=v) for k, v in labels.items()]
+    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+    return figure
+
+
+def ratio_dots(card: pd.DataFrame, factor: float) -> Figure:
+    """A row per item and a dot per quantity. The band is within `factor` of the published value."""
+    rows = card[(card["ratio"] > 0) & card["verdict"].isin(_VERDICT_COLOURS)]
+    figure, (ax,) = panels((8, 0.3 * rows["item"].nunique() + 1.2))
+    ax.axvspan(1 / factor, factor, color="0.93")
+    sns.scatterplot(rows, x="ratio", y="item", hue="verdict", style="verdict",
+                    palette=_VERDICT_COLOURS, s=55, alpha=0.85, ax=ax)  # fmt: skip
+    ax.set(xscale="log", xlabel="ours / published", ylabel="")
+    ax.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
+    shared_legend(figure, ax)
+    return figure
+
+
+def cell_spread(values: pd.DataFrame, published: pd.Series, nearest: pd.Series) -> Figure:
+    """A panel per first level of the columns, and in it a row per cell with a dot per setting."""
+    titles = published.index.unique(0)
+    n_columns = min(4, len(titles))
+    n_rows = -(-len(titles) // n_columns)
+    tallest = published.groupby(level=0).size().max()
+    figure, axes = panels((11.5, n_rows * (0.3 * tallest + 0.7) + 0.4), n_rows, n_columns)
+    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (len(values), 1))
+    for ax, panel in zip(axes, titles, strict=False):
+        cells = published[panel].index
+        places, found = np.arange(len(cells)), values[panel][cells]
+        ax.scatter(
+            found, places + jitter, 2, "0.6", linewidth=0, label="a setting", rasterized=True
+        )
+        ax.scatter(nearest[panel][cells], places, 22, [PALETTE[0]], label="the nearest setting")
+        ax.scatter(published[panel], places, 170, [PALETTE[3]], "|", linewidth=2, label="published")
+        ax.set(xscale="log", title=panel, ylim=(len(cells) - 0.4, -0.6))
+        ax.set_yticks(places, cells)
+        low, high = ax.get_xlim()
+        decades = LogLocator(subs=(1, 3) if high / low < 500 else (1,))
+        ax.xaxis.set_major_locator(MaxNLocator(4) if high / low < 10 else decades)
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.tick_params(axis="x", labelsize=8)
+        ax.tick_params(axis="x", which="minor", labelbottom=False)
+    for ax in axes[len(titles) :]:
+        ax.remove()
+    shared_legend(figure, axes[0])
+    return figure
+
+
+def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
+    """Each attack's mean distance under each discretisation, on log axes. Zeros are counted."""
+    table = prepared(table, distances, pooled=False)
+    datasets, hues = table["dataset"].unique(), list(hue_colours(table))
+    height = len(datasets) * (0.36 * len(hues) + 0.7) + 0.5
+    figure = Figure((3.6 * len(distances) + 1, height), layout="constrained")
+    axes = figure.subplots(len(datasets), len(distances), sharey=True, squeeze=False)
+    for ax, (dataset, distance) in zip(axes.flat, product(datasets, distances), strict=True):
+        rows = table[table["dataset"] == dataset]
+        means = rows.pivot_table(distance, "hue", "attack", sort=False).reindex(hues)
+        for number, (attack, values) in enumerate(means.where(means > 0).items()):
+            places = np.arange(len(hues)) + 0.7 * ((number + 0.5) / means.shape[1] - 0.5)
+            ax.plot(values, places, "osD^vP*X"[number % 8], label=attack, markersize=4)
+        ax.set_yticks(range(len(hues)), hues)
+        zeros = int((means == 0).sum(axis=None))
+        ax.set(xscale="log" if zeros < means.size else "linear", ylim=(len(hues) - 0.5, -0.5))
+        ax.set_title(f"{dataset}: {distance}" + f" ({zeros} at 0)" * bool(zeros), parse_math=False)
+    shared_legend(figure, axes[0, 0])
+    return figure
+
+
+def _over_attack(controls: pd.DataFrame, distances: Sequence[str]) -> pd.DataFrame:
+    """Each control's distances over the attack's own, under the same abstraction."""
+    keys = [key for key in (*KEYS[:-1], "run") if key in controls]
+    attacks = controls.loc[controls["comparison"] == "attack", [*keys, "attack", *distances]]
+    pairs = attacks.merge(controls[controls["comparison"] != "attack"], on=keys, suffixes=("", "*"))
+    pairs = pairs[(pairs["attack*"] == pairs["attack"]) | (pairs["attack*"] == "none")]
+    return pairs.assign(**{name: pairs[f"{name}*"] / pairs[name] for name in distances})
+
+
+def control_bars(controls: pd.DataFrame, distance: str | Sequence[str] = "cos") -> Figure:
+    """Each control's distance over the attack's: a row per distance, a column per data set.
+
+    A bar runs from 1 to the median ratio, and its whisker spans 95% of the abstractions.
+    """
+    datasets = controls["dataset"].unique()
+    distances = [distance] if isinstance(distance, str) else distance
+    ratios = _over_attack(controls, distances)
+    figure = Figure((5 * len(datasets) + 1.5, 2.1 * len(distances) + 1), layout="constrained")
+    axes = figure.subplots(len(distances), len(datasets), squeeze=False, sharex=True, sharey="row")
+    for ax, (name, dataset) in zip(axes.flat, product(distances, datasets), strict=True):
+        rows = ratios[ratios["dataset"] == dataset]
+        decades = np.log10(rows[name].clip(1 / WIDEST_RATIO, WIDEST_RATIO))
+        sns.barplot(rows.assign(decades=decades), x="attack", y="decades", hue="comparison",
+                    estimator="median", errorbar=("pi", 95), err_kws={"linewidth": 0.9},
+                    ax=ax)  # fmt: skip
+        ax.axhline(0, color="k", linewidth=1, label="as far as the attack")
+        ax.yaxis.set_major_locator(FixedLocator(np.log10(_RATIO_MARKS).tolist()))
+        ax.yaxis.set_major_formatter(lambda decades, _: f"{10**decades:.3g}")
+        ax.set(title=f"{DATASET_TITLES.get(dataset, dataset)}: {name}", ylabel="control / attack")
+    shared_legend(figure, axes[0, 0])
+    return figure
+
+
+def paired_probabilities(reference: np.ndarray, others: Mapping[str, np.ndarray]) -> Figure:
+    """What a distance sees: each position of two vectors as a point. Zeros lie along the edges."""
+    figure, axes = panels((3.7 * len(others) + 0.5, 3.7), 1, len(others), sharex=True, sharey=True)
+    values = np.concatenate([reference, *others.values()])
+    floor = values[values > 0].min(initial=1) / 3
+    for ax, (name, other) in zip(axes, others.items(), strict=True):
+        points = np.maximum(reference, floor), np.maximum(other, floor)
+        ax.scatter(*points, 6, alpha=float(np.clip(1000 / len(other), 0.1, 0.7)), linewidth=0)
+        ax.set(xscale="log", yscale="log", xlabel="probability of a clean input")
+        ax.axline((floor, floor), (3 * floor, 3 * floor), color="0.3", linewidth=0.8)
+        ax.set_title(name, parse_math=False)
+    axes[0].set_ylabel("probability at the same position")
+    return figure

@@ -1,1 +1,0 @@
-"""Figures that only a notebook draws."""

@@ -1,0 +1,211 @@
+"""The slides' forward selection, a whole column at a time."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import trim_mean
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+
+from latentbn.errors import InputError, require_count, spelt, warn
+from latentbn.progress import progress
+from latentbn.svm.classifier import MAX_ROWS, BayesianSVC
+from latentbn.svm.ranking import columns, held_out
+from latentbn.svm.ranking.encoding import TableEncoder
+from latentbn.svm.ranking.fit import SampleFit
+from latentbn.svm.selector import default_learner, forward_search
+
+N_ROWS, N_FOLDS, PATIENCE = 2_000, 5, 10
+# Now and then one fit gives a noise column a large share, so the extremes are left out.
+TRIMMED = 0.2
+UNRELIABLE = "no better than chance"  # A benchmark looks for it in the command's notes.
+
+
+class Selection(NamedTuple):
+    """The minimal subset, and the search that found it."""
+
+    columns: list
+    path: pd.DataFrame  # as `BayesianFeatureSelector.cv_results_`, scored by balanced accuracy
+    n_rows: int
+
+
+def select_columns(
+    ordered: pd.DataFrame, codes: np.ndarray, random: np.random.Generator
+) -> Selection:
+    """Keep the fewest leading columns of `ordered` with which an RBF SVM does about its best."""
+    # The score weighs all classes alike, so a class must be large enough to be in every fold.
+    classes = [rows for rows in held_out.shuffled_classes(codes, random) if len(rows) >= N_FOLDS]
+    if len(classes) < 2:
+        raise InputError(
+            f"The selection needs two classes of at least {N_FOLDS} rows. Add rows, or rank "
+            "without it."
+        )
+    rows = held_out.stratified_sample(classes, N_ROWS)
+    encoder = TableEncoder()
+    x = encoder.fit_transform(ordered.iloc[rows])
+    learner, grid = default_learner()
+    # Unweighted, the learner would answer with the largest class whatever columns it is given.
+    learner.set_params(standardscaler="passthrough", svc__class_weight="balanced")
+    folds = StratifiedKFold(N_FOLDS, shuffle=True, random_state=int(random.integers(2**32)))
+    search = GridSearchCV(learner, grid, scoring="balanced_accuracy", cv=folds, refit=False)
+    subsets = (x[:, encoder.columns_ <= last] for last in range(ordered.shape[1]))
+    results, chosen = forward_search(search, subsets, codes[rows], PATIENCE)
+    return Selection(list(ordered.columns[:chosen]), pd.DataFrame(results), len(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """The result of `rank_columns`."""
+
+    table: pd.DataFrame  # feature, relevance, spread and beats_shuffled; best first
+    fits: pd.DataFrame  # each fit's relevances, a column per feature
+    score: float  # area under the ROC curve on held-out rows, where chance is 0.5
+    p_value: float  # of the score, against chance
+    n_rows: int
+    n_sampled: int  # rows in the largest sample
+    n_held_out: int
+    selection: Selection | None
+
+    @property
+    def beats_chance(self) -> bool:
+        """Whether the classifier has learnt anything. If not, the ranking may be noise."""
+        return self.p_value <= held_out.LEVEL
+
+    def summary(self) -> str:
+        """What was sampled and how well it predicts, in a few lines."""
+        passed = self.table["beats_shuffled"].sum()
+        lines = [
+            f"Averaged {len(self.fits)} fits, each on a stratified sample of "
+            f"{self.n_sampled:,} of the {self.n_rows:,} rows.",
+            f"Held-out AUC {self.score:.3f} on {self.n_held_out:,} rows, where chance is "
+            f"{held_out.CHANCE}. Better than their shuffled copies: {passed} of "
+            f"{len(self.table)} columns.",
+        ]
+        if chosen := self.selection:
+            error = 1 - chosen.path["mean_test_score"][len(chosen.columns) - 1]
+            lines.append(
+                f"Minimal subset: {', '.join(map(repr, chosen.columns))} (balanced error "
+                f"{error:.1%}, cross-validated on {chosen.n_rows:,} rows)."
+            )
+        return "\n".join(lines)
+
+
+def rank_columns(
+    table: pd.DataFrame,
+    target: Hashable,
+    *,
+    ignore: Collection[Hashable] = (),
+    keep: Collection[Hashable] = (),
+    kernel: str = "gaussian",
+    n_starts: int = 1,
+    max_samples: int | None = None,
+    select: bool = False,
+    random_state: int = 0,
+) -> Ranking:
+    """Rank a table's columns by their relevance to its class labels.
+
+    A Bayesian SVM is fitted on several samples of the rows, and judged on rows that it has not
+    seen. A warning says if it is no better than chance.
+
+    Parameters
+    ----------
+    table
+        A row per example. Columns may hold numbers or categories, with gaps.
+    target
+        The column of class labels.
+    ignore, keep
+        Columns to leave out, and columns to use though they look like IDs, dates or free text.
+    kernel, n_starts
+        As for `BayesianSVC`.
+    max_samples
+        Rows per fit. None is 1,000 to 2,000, by the number of columns.
+    select
+        Also look for the fewest columns that predict as well.
+    random_state
+        Seeds what is drawn at random.
+
+    Returns
+    -------
+    Ranking
+        Its `table` has the columns, best first, and `summary()` says how far to trust it.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"plan": ["basic", "family", None] * 20, "age": np.arange(60) % 7})
+    >>> rank_columns(table.assign(left=table["plan"].isna()), "left").table["feature"][0]
+    'plan'
+    """
+    require_count("random_state", random_state, least=0)
+    features, codes = _features_and_codes(table, target, ignore, keep)
+    if max_samples is not None:
+        require_count("max_samples", max_samples, least=int(codes.max()) + 1)
+    size = max_samples or held_out.sample_size(features.shape[1])
+    if min(size, len(codes)) > MAX_ROWS:
+        raise InputError(
+            f"A fit takes at most {MAX_ROWS:,} rows. Lower {spelt('max_samples')}, or leave it out."
+        )
+    model = BayesianSVC(kernel, n_starts=n_starts, random_state=random_state % 2**32)
+    random = np.random.default_rng(random_state)
+    plan, relevances, trials = held_out.splits(codes, size, random), [], []
+    for sample, unseen in progress(plan, "Samples"):
+        fit = SampleFit(model, features.iloc[sample], codes[sample], np.bincount(codes))
+        relevances.append(fit.relevances)
+        if len(unseen):
+            rows = features.iloc[unseen]
+            trials.append(held_out.held_out_trial(fit, rows, codes[unseen], random))
+
+    fits = pd.DataFrame(relevances, columns=features.columns)
+    ranked = _best_first(fits, held_out.beats_shuffled(trials, features.shape[1]))
+    selection = select_columns(features[ranked["feature"]], codes, random) if select else None
+    if selection:
+        ranked["selected"] = ranked["feature"].isin(selection.columns)
+    ranking = Ranking(
+        ranked,
+        fits,
+        *held_out.held_out_score(trials),
+        n_rows=len(codes),
+        n_sampled=max(len(split.sample) for split in plan),
+        n_held_out=sum(len(split.held_out) for split in plan),
+        selection=selection,
+    )
+    if not ranking.beats_chance:
+        warn(
+            f"As far as {ranking.n_held_out:,} held-out rows can tell, the classifier is "
+            f"{UNRELIABLE} (p = {ranking.p_value:.2g}), so do not trust this ranking. Check the "
+            "target, or add rows or other columns."
+        )
+    return ranking
+
+
+def _features_and_codes(
+    table: pd.DataFrame, target: Hashable, ignore: Collection[Hashable], keep: Collection[Hashable]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The usable columns and the class numbers, or one error with all that is wrong in either."""
+    if not isinstance(table, pd.DataFrame) or table.empty:
+        raise InputError("Give a DataFrame with a row per example, the labels among its columns.")
+    if isinstance(ignore, str) or isinstance(keep, str):
+        raise InputError("ignore and keep take lists of names. Put a single name in brackets.")
+    target = columns.column_named(table, target)
+    problems = columns.label_problems(table[target])
+    try:
+        features = columns.usable_columns(table, exclude=[target, *ignore], keep=keep)
+    except InputError as error:
+        problems.append(str(error))
+    columns.refuse(problems)
+    # Classes go by first appearance and columns by name, so that neither the spelling of the
+    # labels nor the order of the columns changes the result.
+    codes = pd.factorize(columns.class_labels(table[target]))[0]
+    return features.loc[codes >= 0, sorted(features.columns, key=str)], codes[codes >= 0]
+
+
+def _best_first(fits: pd.DataFrame, beats_shuffled: np.ndarray) -> pd.DataFrame:
+    average = trim_mean(fits, TRIMMED)
+    # Rounding makes ties of relevances that differ only by rounding error. Ties go by name.
+    table = pd.DataFrame({"feature": fits.columns}).assign(
+        relevance=(average / average.sum()).round(6),
+        spread=fits.to_numpy().std(axis=0, ddof=1).round(6),
+        beats_shuffled=beats_shuffled,
+    )
+    return table.sort_values("relevance", ascending=False, kind="stable", ignore_index=True)
