@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Two test processes of one thread each are faster than one process of two.
+PYTEST := OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup
+QUICK := $(addprefix tests/,paper svm monitor decisions attacks inputs test_architecture.py)
 
-.PHONY: reproduce test lint lab site refresh
+.PHONY: reproduce check test lint lab site refresh
 
 reproduce: $(INSTALLED)
 	$(BIN)/latentbn reproduce $(ARGS)
 
-# Two test processes of one thread each are faster than one process of two.
+check: lint
+	$(PYTEST) $(QUICK) -m "not slow" $(ARGS)
+
 test: lint site
-	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

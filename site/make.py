@@ -19,6 +19,9 @@ from sphinx.cmd.build import build_main
 import latentbn as lb
 
 ROOT = Path(__file__).parents[1]
+ROOT_FILES = [
+    "README.md", "CONTRIBUTING.md", "LICENSE", "CITATION.cff", "environment.yml", "pyproject.toml",
+]  # fmt: skip
 GALLERY = {
     "figure_01": "The method at a glance",
     "figure_02": "The Bayesian network and its tables",
@@ -132,7 +135,7 @@ def front_page(source: Path) -> list[str]:
     menu = {
         "Results": ["Findings and scorecard <self>", "gallery"],
         "Notebooks": ["notebooks/*"],
-        "Manual": [*docs, "data/README", "reference"],
+        "Manual": [*docs, "data/README", "reference", "CONTRIBUTING"],
     }
     trees = [
         fenced("{toctree}", f":caption: {title}\n:hidden:\n:glob:\n\n" + "\n".join(entries))
@@ -155,7 +158,7 @@ def build(root: Path, out: Path) -> int:
             shutil.copytree(
                 root / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__")
             )
-        for file in "README.md", "LICENSE", "CITATION.cff", "environment.yml", "pyproject.toml":
+        for file in ROOT_FILES:
             shutil.copy(root / file, source)
         write(source / "gallery.md", *gallery(convert_notebooks(source)))
         write(source / "reference.md", *reference())
