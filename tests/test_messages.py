@@ -85,6 +85,7 @@ def test_only_the_commands_own_code_writes_a_flag_into_a_message():
                 flags = set(re.findall(r"--[a-z_-]*[a-z]", str(node.value)))
                 whole_commands = {
                     "formats.py": {"--activations", "--output_format"},
+                    "checking.py": {"--model"},
                     "records.py": {"--seed"},
                     "ranking.py": {"--target"},
                 }

@@ -13,22 +13,27 @@ jobs:
       fail-fast: false
       matrix:
         python: ["3.11", "3.14"]
+        include:
+          - python: "3.12"
+            extras: torch transformers
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
           cache: pip
           cache-dependency-path: data/constraints.txt
-      # Tests that need PyTorch or the full data sets skip.
+      - if: matrix.extras
+        run: make .venv/.installed && .venv/bin/python -m pip install ${{ matrix.extras }}
+      # Tests that need the full data sets skip, and without the extras so do those for PyTorch.
       - run: make test
 
   verify:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip

@@ -30,9 +30,14 @@ def scratch_path(target: Path, suffix: str = "") -> Iterator[Path]:
     except OSError as error:
         if isinstance(error, InputError):
             raise
+        remedy = (
+            "If it is open in another program, close it"
+            if isinstance(error, PermissionError)
+            else "Free some space"
+        )
+        failed = error.filename2 or target  # The first is where a file was being moved to.
         raise WriteError(
-            f"Cannot write {target}: {error.strerror or error}. Free some space, or choose "
-            "another place."
+            f"Cannot write {failed}: {error.strerror or error}. {remedy}, or choose another place."
         ) from error
     finally:
         _remove(partial)

@@ -17,6 +17,8 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn.utils.extmath import randomized_svd
 
+from latentbn.errors import warn
+
 BLOCK_VALUES = 1 << 20  # rows that stay in the processor's cache between two products
 EXTRA_VECTORS = 5
 MAX_PASSES = 30
@@ -60,6 +62,12 @@ def _lanczos(
         fresh = np.linalg.qr(np.hstack([basis, residuals]))[0][:, basis.shape[1] :]
         basis = np.hstack([basis, fresh])
         images = np.hstack([images, _times_covariance(centred, fresh)])
+    else:
+        if tolerance <= TOLERANCE:  # and not for a rough start
+            warn(
+                f"The principal axes did not converge in {MAX_PASSES} passes, as when many have "
+                "nearly the same variance. The features are near mixtures of the leading axes."
+            )
     return values, vectors
 
 

@@ -1,34 +1,60 @@
 """What all figures share: the look, the panels, and pictures of inputs."""
 
 import logging
+import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import seaborn as sns
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from latentbn.inputs.images import is_image
+from latentbn.errors import warn
+from latentbn.inputs.images import channels_last, is_image
 
 PALETTE = sns.color_palette("colorblind")
 DATASET_TITLES = {"mnist": "MNIST", "cifar10": "CIFAR-10"}
 # The palette's second and fourth colours are near-identical oranges.
 COLOURS = [*(PALETTE[i] for i in (0, 1, 2, 4, 9)), (0.36, 0.18, 0.55), *PALETTE[5:9]]
 CHARACTER_WIDTH = 0.08  # inches, at 8 points
+# matplotlib's own font has no Chinese, Japanese or Korean. These come with the usual systems.
+_FALLBACK_FONTS = (
+    "Noto Sans CJK JP", "Hiragino Sans", "Arial Unicode MS", "Yu Gothic", "Microsoft YaHei",
+    "Malgun Gothic",
+)  # fmt: skip
 
 
 def use_style() -> None:
     """Make the package's style matplotlib's default."""
     # Embedding matplotlib's own fonts in a PDF draws a complaint about their dates.
     logging.getLogger("fontTools.ttLib.tables._h_e_a_d").setLevel(logging.ERROR)
+    installed = set(font_manager.get_font_names())
     sns.set_theme(
         context="paper",
         style="whitegrid",
         palette=PALETTE,
+        font=["sans-serif", *(name for name in _FALLBACK_FONTS if name in installed)],
         font_scale=1.1,
         rc={"figure.dpi": 90, "grid.color": "0.92", "axes.edgecolor": "0.6", "pdf.fonttype": 42},
     )
+
+
+def save_figure(figure: Figure, target: Any, **options: Any) -> None:
+    """`savefig`, with one note in place of a warning for each character that no font has."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", "Glyph")
+        figure.savefig(target, **options)
+    missing = [it for it in caught if re.match("Glyph|Matplotlib currently does", str(it.message))]
+    for other in (it for it in caught if it not in missing):
+        warnings.warn_explicit(other.message, other.category, other.filename, other.lineno)
+    if missing:
+        warn(
+            "Some names in a figure show as boxes, since no font here has their characters. The "
+            f"tables have them whole. To draw them, install a font such as {_FALLBACK_FONTS[0]}."
+        )
 
 
 def panels(size: tuple[float, float], rows: int = 1, columns: int = 1, **grid: Any) -> Any:
@@ -53,7 +79,7 @@ def shared_legend(figure: Figure, source: Axes, **style: Any) -> None:
 def draw_input(ax: Axes, one: np.ndarray, limits: tuple[float, float] = (0, 1)) -> None:
     """Draw one input, whose values lie within `limits`."""
     low, high = limits[0], max(limits[1], limits[0] + 1e-12)
-    if is_image(one):
+    if is_image(one := channels_last(one[None])[0]):
         ax.imshow(np.clip((np.squeeze(one) - low) / (high - low), 0, 1), "gray_r", vmin=0, vmax=1)
     elif one.ndim == 1 and len(one) <= 64:
         ax.bar(np.arange(len(one)), one, color=PALETTE[0], linewidth=0)

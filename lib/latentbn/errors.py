@@ -35,6 +35,10 @@ class LaterFormatError(InputError):
     """A saved file is from a later release."""
 
 
+class RejectedError(InputError):
+    """The model itself raised an error for the inputs that it was tried on."""
+
+
 class NoGradientError(InputError):
     """The model's features cannot be differentiated by its inputs."""
 

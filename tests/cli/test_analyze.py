@@ -111,7 +111,8 @@ def test_refusals_are_one_line_and_leave_an_earlier_analysis_whole(work, rows, t
                 )
                 == 2
             )
-            (line,) = capsys.readouterr().err.splitlines()
+            *notes, line = capsys.readouterr().err.splitlines()
+            assert all(note.startswith("note: ") for note in notes)
             assert message in line
     assert {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
     assert not (tmp_path / "new").exists()

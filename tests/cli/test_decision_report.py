@@ -50,16 +50,16 @@ def test_a_leaking_column_is_named_and_each_input_is_read_once(tmp_path):
     )
     page = page_of(tmp_path, module, pd.DataFrame(x, columns=[f"c{i}" for i in range(12)]))
     assert "rests on one small fixed region:</b> c4." in page
-    assert np.sum([seen[bytes(row)] != 1 for row in x]) <= 500  # those that are resampled
+    assert np.sum([seen[bytes(row)] != 1 for row in x]) <= 508  # resampled, or tried first
 
 
-def test_tokens_are_written_out_and_have_no_maps(keras, tmp_path):
+def test_tokens_are_written_out_with_their_weights(keras, tmp_path):
     keras.utils.set_random_seed(0)
     layers = keras.layers
     stack = [layers.Embedding(900, 4), layers.Flatten(), layers.Dense(8, "relu"), layers.Dense(2)]
     tokens = np.random.default_rng(0).integers(300, 900, size=(40, 5))
     page = page_of(tmp_path, keras.Sequential([keras.Input((5,)), *stack]), tokens)
-    assert "no gradient by its inputs" in page
+    assert "A word's colour shows its weight" in page
     assert "image/svg" not in page
     written = set(re.findall(r"<samp>(.*?)</samp>", page))
     assert written

@@ -3,7 +3,10 @@
 import json
 import re
 import shutil
+import signal
 import sys
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -181,3 +184,128 @@ def test_a_failed_write_names_the_path(cli):
     assert re.search(r"Cannot write .*p\.csv", cli.err)
     assert cli("analyze one.keras x.npy --out x.npy/inner") == 2
     assert "inner" in cli.err
+
+
+@pytest.mark.parametrize("lost", ["monitor.npz", "model.keras", "analysis.json", "pairwise.csv"])
+@pytest.mark.parametrize("edited", ["report.html", "importance.csv"])
+def test_an_edit_is_kept_in_a_folder_that_has_lost_a_file(lost, edited):
+    analyze("one.keras", "out")
+    with Path("out", edited).open("ab") as file:
+        file.write(b"my notes")
+    Path("out", lost).unlink()
+    before = contents("out")
+    with pytest.raises(lb.InputError, match=f"{edited} .* edited since"):
+        analyze("two.keras", "out")
+    assert contents("out") == before
+
+
+def test_a_report_of_format_1_is_kept_since_nothing_tells_whether_it_was_edited():
+    shutil.copytree(next(VERSION_1.rglob("analysis.json")).parent, "out")
+    Path("out/report.html").write_bytes(b"my notes <small>Made by latentbn")
+    analyze("one.keras", "out")
+    assert Path("out/earlier/report.html").read_bytes().startswith(b"my notes")
+
+
+def test_check_reads_each_file_once_and_never_mixes_two_analyses():
+    analyze("one.keras", "first")
+    analyze("two.keras", "second")
+    outcomes = []
+    for moment in range(1, 8):
+        shutil.copytree("first", out := f"out{moment}")
+        opened = []
+
+        def replace_at_that_moment(event, details, out=out, moment=moment, opened=opened):
+            if event == "open" and out in str(details[0]):
+                opened.append(str(details[0]))
+                if len(opened) == moment:
+                    watchers.clear()
+                    shutil.copytree("second", out, dirs_exist_ok=True)
+
+        watchers.append(replace_at_that_moment)
+        try:
+            outcomes.append(scores(out))
+        except lb.InputError as error:
+            outcomes.append("from another analysis" in str(error) and out in str(error))
+        watchers.clear()
+    assert len(opened) == len(set(opened)) == 5
+    assert outcomes == [scores("second"), *[True] * 4, *[scores("first")] * 2]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"class_names": ["cat"]},
+        {"class_names": [1, 2]},
+        {"class_names": "ab"},
+        {"columns": ["a"]},
+        {"calibration": []},
+        {"calibration": {}},
+        {"calibration": {"n_inputs": 15, "n_correct": 99, "interval_counts": [[1]]}},
+        {"reading": {"scale": "much"}},
+        {"reading": {"ignore": 3}},
+        {"reading": {"colour": 3}},
+        {"checksums": {}},
+        {"model": 3},
+        {"version": "2"},
+    ],
+    ids=str,
+)
+def test_an_edited_manifest_is_called_damaged(cli, edit):
+    analyze("one.keras", "out")
+    path = Path("out/analysis.json")
+    path.write_bytes(json.dumps(json.loads(path.read_bytes()) | edit).encode())
+    assert cli("check out new.npy") == 2
+    assert "analysis.json is damaged" in cli.err
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        (OSError(28, "No space left"), "Free some space"),
+        (PermissionError(13, "Denied"), "close it"),
+    ],
+)
+def test_a_failed_write_names_the_file_and_the_remedy(cli, monkeypatch, error, remedy):
+    replace = Path.replace
+
+    def failing(source, target):
+        if Path(target).name == "pairwise.csv":
+            raise error
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", failing)
+    assert cli("analyze one.keras x.npy --out out --features 1") == 2
+    assert f"Cannot write {Path('out/pairwise.csv')}: " in cli.err
+    assert remedy in cli.err
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_every_warning_inside_analyze_is_shown_once_and_reported(cli, monkeypatch, fails):
+    from latentbn.report import analysis
+
+    def warning(*arguments, pairwise=analysis.pairwise):
+        for _ in range(2):
+            warnings.warn("overflow somewhere", RuntimeWarning, stacklevel=1)
+        if fails:
+            raise lb.InputError("It failed.")
+        return pairwise(*arguments)
+
+    monkeypatch.setattr(analysis, "pairwise", warning)
+    monkeypatch.setattr(analysis, "render_report", lambda found: " ".join(found.notes))
+    assert cli("analyze one.keras x.npy --out out --features 1") == 2 * fails
+    assert cli.err.count("note: overflow somewhere") == 1
+    assert fails or b"overflow somewhere" in Path("out/report.html").read_bytes()
+
+
+def test_ctrl_c_during_an_import_is_no_internal_error(cli, monkeypatch):
+    def importing(name):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        raise ImportError("initialization failed")
+
+    monkeypatch.setattr("latentbn.cli.main.import_module", importing)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        assert cli("check out new.npy") == 130
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -132,3 +132,12 @@ def test_select_and_plot(rank, table, tmp_path):
 def test_a_bad_plot_file_is_refused(rank, table, tmp_path, name, message):
     status, _, err = rank(table, "--plot", tmp_path / name, "--out", tmp_path / "r.svg")
     assert status == 2 and message in err and not (tmp_path / "r.svg").exists()
+
+
+@pytest.mark.filterwarnings("default")
+def test_names_that_no_font_has_get_one_note(cli):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["𓀀𓀁", "𓀂"])
+    table.assign(y=table["𓀂"] > 0).to_csv("t.csv", index=False)
+    assert cli("rank t.csv --target y --plot p.png") == 0
+    assert cli.err.count("show as boxes") == 1
+    assert "Glyph" not in cli.err

@@ -94,7 +94,7 @@ def test_pytorch_gives_the_same_network_maps_and_bounds(network, twin, rows):
     assert all(parameter.grad is None for parameter in twin.parameters())
 
 
-def test_token_models_have_no_maps(keras):
+def test_token_models_have_a_number_per_token_and_no_generated_tests(keras):
     torch = pytest.importorskip("torch", reason="PyTorch is optional")
     nn, layers = torch.nn, keras.layers
     torch.manual_seed(0)
@@ -105,8 +105,7 @@ def test_token_models_have_no_maps(keras):
     for model in (keras.Sequential(stack), module):
         network = lb.DecisionNetwork(model).fit(tokens)
         assert network.fidelity(tokens) > 0.8
-        with pytest.raises(NoGradientError, match="token numbers"):
-            network.attribution(tokens, network.feature_index_[0])
+        assert network.attribution(tokens, network.feature_index_[0]).shape == tokens.shape
         with pytest.raises(NoGradientError):
             lb.generate_tests(lb.Abstraction(model).fit(tokens), tokens)
 

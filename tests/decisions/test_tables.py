@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import mutual_info_score
 from sklearn.naive_bayes import CategoricalNB
@@ -58,12 +59,20 @@ def test_importance_is_the_share_of_mutual_information(seed):
     assert not tables.posterior(codes)[:, 3].any()
 
 
-def test_bootstrap_intervals_cover_the_truth():
-    rng = np.random.default_rng(0)
-    tables = DecisionTables.count(*drawn(rng, 200_000), SIZES, 3, 0.1)
-    truth = tables.importance()[:2]  # The third feature's is 0, the edge of the range.
-    ends = [importance_interval(tables, *drawn(rng, 400), 60, rng)[:, :2] for _ in range(25)]
-    assert 0.85 < np.mean([(low <= truth) & (truth <= high) for low, high in ends]) < 0.99
+@pytest.mark.parametrize(("n_classes", "n_rows"), [(2, 150), (3, 400), (10, 200), (10, 1000)])
+def test_95_percent_intervals_hold_the_truth_that_often(n_classes, n_rows):
+    """Features of ten intervals, from one that tells nothing to one that nearly decides."""
+    rng, strengths, edges = np.random.default_rng(0), [0, 0.5, 1, 2, 4], np.linspace(-3, 3, 9)
+    centres = np.outer(np.linspace(-1, 1, n_classes), strengths)
+    exact = np.diff(norm.cdf(np.r_[-np.inf, edges, np.inf] - centres.T[..., None]))
+    tables, held = DecisionTables(list(1e9 * exact), 0.1), []
+    for _ in range(50):
+        classes = rng.integers(n_classes, size=n_rows)
+        codes = np.digitize(centres[classes] + rng.normal(size=(n_rows, 5)), edges)
+        low, high = importance_interval(tables, codes, classes, 50, rng)
+        held.append((low - 1e-9 <= tables.importance()) & (tables.importance() <= high + 1e-9))
+    assert 0.92 < np.mean(held) < 0.985
+    assert np.mean(held, axis=(0, 2)).min() > 0.85
 
 
 def test_a_rare_class_gets_intervals_of_its_own():

@@ -264,3 +264,18 @@ def test_written_text_never_starts_a_formula():
     rows = list(csv.reader(io.StringIO(csv_text(frame.rename_axis("+i"), index=True))))
     assert rows == [["'+i", "'=A1", "name"], ["'=1+1", "-1.5", "'@x"], ["<script>", "2.0", "a =1"]]
     assert frame["name"].iloc[0] == "@x"
+
+
+@pytest.mark.parametrize("header", [None, True])
+@pytest.mark.parametrize("title", ["", "Tea survey,2024,,,,,,\n"])
+@pytest.mark.parametrize("row", ["{},Yes,a,b,a,1,2,3", "r{},Yes,a,b,a,c,d,e"])
+def test_a_surveys_header_has_blank_cells(read, header, title, row):
+    rows = "".join(row.format(7 * number) + "\n" for number in range(9))
+    table = read(f"{title}Respondent,,Shops,,,Teas,,\n{rows}", header=header)
+    assert (len(table), table.columns[0], table.columns[5]) == (9, "Respondent", "Teas")
+
+
+@pytest.mark.parametrize("others", ["1.234,4", "$349 ,4", '3.5,"1,2"'])
+def test_other_cells_settle_the_mark_of_amounts(read, others):
+    table = read(f'price,a,b\n"$67,349 ",{others}\n"$7,349 ",2,neither\n')
+    assert table["price"].tolist() == [67_349, 7_349]

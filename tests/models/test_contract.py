@@ -169,9 +169,9 @@ def test_analyze_and_check_read_each_input_once(form, tmp_path, monkeypatch, pla
     pd.testing.assert_frame_equal(result.table[list(direct)], direct, atol=1e-3)
 
 
-def test_attacks_say_that_they_need_keras(form):
-    if "Keras" in form.bn.fingerprint_.form:
+def test_attacks_need_a_model_that_runs(form):
+    if form.model is not None:
         assert lb.attack("fgsm", form.model, form.new).shape == form.new.shape
     else:
-        with pytest.raises(lb.InputError, match="need a Keras model"):
+        with pytest.raises(lb.InputError, match="need a Keras model or a PyTorch module"):
             lb.attack("fgsm", form.model, form.new)

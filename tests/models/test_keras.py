@@ -150,6 +150,7 @@ def fingerprint(model):
 
 def test_the_fingerprint_sees_into_code_and_bears_randomness_and_upgrades(dense, keras):
     layers = keras.layers
+    dense()  # Each head draws its seed from the state that the model before it left.
     one, same, other = (
         fingerprint(dense(layers.Lambda(f), layers.Dense(3)))
         for f in (lambda x: x * 2, lambda x: x + x, lambda x: x * 2.1)

@@ -369,3 +369,18 @@ def test_a_layer_may_have_the_name_of_the_next_operation_that_keras_adds(keras, 
         with h5py.File(tmp_path / "m.h5", "r+") as file:
             file.attrs["model_config"] = original.replace('"joined"', f'"{name}"')
         assert lb.load_model(tmp_path / "m.h5").get_layer(name)
+
+
+def test_masks_give_keras_2s_predictions_or_are_refused(tmp_path):
+    with zipfile.ZipFile(FIXTURES / "keras_2_masks.zip") as archive:
+        archive.extractall(tmp_path)
+    for path in (paths := sorted(tmp_path.glob("*.h5"))):
+        if path.name.startswith("refused"):
+            with pytest.raises(lb.InputError, match=r"padding mask|custom activation hard_swish"):
+                lb.load_model(path)
+        else:
+            with np.load(path.with_suffix(".npz")) as stored:
+                np.testing.assert_allclose(
+                    lb.logits(lb.load_model(path), stored["x"]), stored["y"], atol=1e-5
+                )
+    assert len(paths) == 10

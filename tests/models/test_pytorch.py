@@ -169,7 +169,7 @@ def test_loaders_and_datasets_give_the_arrays_result():
     for x in (data.DataLoader(pairs, 32), pairs, data.DataLoader(X, 7), data.DataLoader(named, 50)):
         np.testing.assert_array_equal(lb.logits(net, x), lb.logits(net, X))
     masked = [{"input_ids": row, "attention_mask": row > 0} for row in TOKENS]
-    with pytest.raises(lb.InputError, match="attention mask"):
+    with pytest.raises(lb.InputError, match="attention_mask"):
         lb.logits(Text(), data.DataLoader(masked, 8))
 
 
@@ -183,7 +183,7 @@ def test_the_modules_own_precision(dtype):
 
 def test_inputs_and_constants_go_to_the_modules_device():
     form = as_model(Net().to("meta"))
-    assert form._constant(X).device.type == "meta"
+    assert form.constant(X).device.type == "meta"
 
 
 def test_another_thread_may_call_the_module():

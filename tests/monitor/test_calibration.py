@@ -7,7 +7,9 @@ import pytest
 from scipy import stats
 
 import latentbn as lb
+from latentbn.models.tap import Tap
 from latentbn.monitor import surprise
+from latentbn.monitor.comparison import share_p_values
 from latentbn.monitor.surprise import batch_p_value
 
 rng = np.random.default_rng(0)
@@ -55,3 +57,65 @@ def test_rows_that_coincide_by_chance_get_a_note_and_no_refusal(n_values):
     fitting, calibration = (rng.integers(n_values, size=n, dtype=np.uint32) for n in (900, 300))
     with pytest.warns(lb.LatentbnWarning, match="exact repeats"):
         surprise.require_apart(np.sort(fitting), calibration)
+
+
+def saved(z):
+    first, last = np.random.default_rng(9).normal(size=(2, z.shape[1], 16))
+    hidden = np.tanh(z @ first / 3)
+    return lb.Activations({"hidden": hidden}, logits=hidden @ np.resize(last, (16, 3)))
+
+
+@pytest.mark.parametrize(("copies", "noise"), [(8, 1e-3), (4, 0.05), (40, 0.05)])
+def test_near_copies_get_the_warning_of_exact_ones(copies, noise):
+    rng = np.random.default_rng(0)
+    z = np.repeat(rng.normal(size=(1200 // copies, 8)), copies, axis=0)
+    x = saved(rng.permutation(z + noise * rng.normal(size=z.shape)))
+    with pytest.warns(lb.LatentbnWarning, match="near copies"):
+        lb.Monitor(None).fit(x[:900]).calibrate(x[900:])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dimension", [1, 2, 8, 50])
+@pytest.mark.parametrize("count", [40, 300, 2000])
+def test_independent_inputs_get_none_in_any_dimension(dimension, count):
+    x = saved(np.random.default_rng(count).normal(size=(500 + count, dimension)))
+    lb.Monitor(None).fit(x[:500]).calibrate(x[500:])
+
+
+def test_a_wide_layers_distance_detects_as_well_as_the_exact_one(monkeypatch):
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(size=(20, 60)), rng.normal(size=(60, 1100)) / 8
+
+    def layer(count, noise=0.0):
+        hidden = np.tanh(rng.normal(size=(count, 20)) @ first / 4)
+        return np.maximum((hidden + noise * rng.normal(size=hidden.shape)) @ second, 0)
+
+    fitting, clean, noisy, found = layer(2000), layer(500), layer(500, 0.1), []
+    for most in (1024, 2000):
+        monkeypatch.setattr(surprise, "MAX_EXACT_WIDTH", most)
+        fitted = surprise.ClassGaussians.fit(fitting, np.zeros(2000, int), 1)
+        usual, unusual = (fitted.distances(x @ fitted.whitening, 0) for x in (clean, noisy))
+        found.append(np.mean(unusual[:, None] > usual))
+    assert 0.6 < found[1] < found[0] + 0.02
+
+
+def test_class_counts_get_twice_the_smaller_of_scipys_one_sided_tests():
+    for before, after in (3, 9), (40, 2), (0, 4):
+        table = [[before, 100 - before], [after, 30 - after]]
+        tails = [stats.fisher_exact(table, side).pvalue for side in ("less", "greater")]
+        (found,) = share_p_values(np.array([before]), 100, np.array([after]), 30)
+        assert found == pytest.approx(2 * min(tails))
+
+
+@pytest.mark.parametrize("kind", [lb.Monitor, lb.DecisionNetwork])
+def test_the_memory_budget_counts_the_logits(kind, monkeypatch):
+    monkeypatch.setattr("latentbn.models.fitted.ACTIVATION_BUDGET_BYTES", budget := 4_000_000)
+    read, sizes = Tap.read, []
+    monkeypatch.setattr(
+        Tap,
+        "read",
+        lambda *given: sizes.append(sum(a.nbytes for a in read(*given))) or read(*given),
+    )
+    z = rng.normal(size=(1000, 4))
+    kind(None).fit(lb.Activations({"hidden": z}, logits=z @ rng.normal(size=(4, 5000))))
+    assert 0 < max(sizes) <= budget

@@ -6,6 +6,7 @@ from sklearn.decomposition import PCA, FastICA, KernelPCA
 from sklearn.preprocessing import scale
 
 import latentbn as lb
+from latentbn import axes
 from latentbn.paper import extraction
 from latentbn.paper.extraction import EXTRACTIONS, fit_extractor
 from latentbn.study.data.datasets import LAYERS
@@ -101,3 +102,10 @@ def test_ica_that_does_not_converge_names_the_layer(monkeypatch):
     monkeypatch.setattr(extraction, "ICA_MAX_ITERATIONS", 1)
     with pytest.warns(lb.LatentbnWarning, match="layer 'dense'"):
         fit("ica", mixed(300, 10)[1])
+
+
+def test_principal_axes_that_have_not_converged_are_reported(monkeypatch):
+    monkeypatch.setattr(axes, "MAX_PASSES", 2)
+    rng = np.random.default_rng(0)
+    with pytest.warns(lb.LatentbnWarning, match="did not converge"):
+        axes.principal_axes(rng.standard_normal((300, 100), "f"), 3, rng)

@@ -9,7 +9,7 @@ import pytest
 
 from latentbn.study.benchmarks import foolbox_peer, speed
 from latentbn.study.benchmarks.foolbox_peer import beside_foolbox
-from latentbn.study.data import paths
+from latentbn.study.data import datasets, paths
 from latentbn.study.data.datasets import LAYERS
 from latentbn.study.experiments import sweep
 
@@ -42,11 +42,18 @@ def staged_network(keras, shape, names):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_notebook_14_measures_at_a_tiny_size(keras, digits, monkeypatch, tmp_path, plain_page):
+def test_notebook_14_measures_at_a_tiny_size(
+    keras, torch, digits, monkeypatch, tmp_path, plain_page
+):
     """It asserts that every measurement is made, and nothing about its value."""
     pytest.importorskip("foolbox")
-    small = staged_network(keras, (28, 28, 1), LAYERS)
-    for module in (speed, foolbox_peer, sweep):
+    keras.utils.set_random_seed(0)
+    layers, (first, second, third) = keras.layers, LAYERS
+    body = [layers.Conv2D(4, 4, 3), layers.MaxPooling2D(name=first), layers.Activation("relu")]
+    body += [layers.MaxPooling2D(name=second), layers.Flatten(), layers.Dense(8)]
+    body += [layers.Activation("relu", name=third), layers.Dense(3), layers.Activation("softmax")]
+    small = keras.Sequential([keras.Input((28, 28, 1)), *body])
+    for module in (speed, foolbox_peer, sweep, datasets):
         monkeypatch.setattr(module, "load_images", lambda *_: digits)
         monkeypatch.setattr(module, "load_network", lambda *_: small)
     monkeypatch.setattr(sweep, "fitting_images", lambda *_: digits.x_train[:500])
@@ -57,7 +64,14 @@ def test_notebook_14_measures_at_a_tiny_size(keras, digits, monkeypatch, tmp_pat
     assert speed._in_new_process(os.getpid) != os.getpid()
     monkeypatch.setattr(speed, "_in_new_process", lambda work, *arguments: work(*arguments))
 
-    sizes = {"n_foolbox": 4, "rounds": 2, "n_art": 1, "n_many": 1_000, "n_wide": 20}
+    sizes = {
+        "n_foolbox": 4,
+        "rounds": 2,
+        "n_art": 1,
+        "n_many": 1_000,
+        "n_wide": 20,
+        "n_monitored": 100,
+    }
     cells = nbformat.read(paths.bundled("notebooks", "14_performance.ipynb"), 4).cells
     parameters, *steps = [cell.source for cell in cells if cell.cell_type == "code"]
     scope = {}

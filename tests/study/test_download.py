@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
+import requests
 
 import latentbn as lb
 from latentbn.study.data import datasets
@@ -18,6 +19,7 @@ def serve(tmp_path, monkeypatch):
     """Offer bytes on a loopback server, with an empty data folder."""
     monkeypatch.setenv("LATENTBN_DATA", str(tmp_path))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between pooch's attempts
     offer = {}
 
     class Handler(BaseHTTPRequestHandler):
@@ -83,3 +85,19 @@ def test_cifar_archive_is_unpacked_in_order_and_only_with_its_checksum(
     data = load("cifar10", "paper")
     np.testing.assert_allclose(np.vstack([data.x_train, data.x_test]) * 255, images, atol=1e-3)
     assert (data.y_train.tolist(), data.y_test.tolist()) == ([0, 1], [2])
+
+
+def test_a_download_is_tried_again_and_gets_the_usual_mode(serve, tmp_path, monkeypatch):
+    source = serve(b"data", status=503)
+    monkeypatch.setattr("time.sleep", lambda _: serve(b"data"))
+    (tmp_path / "usual").touch()
+    assert fetch(source).stat().st_mode == (tmp_path / "usual").stat().st_mode
+
+
+def test_a_proxys_error_is_not_called_a_wrong_checksum(serve, monkeypatch):
+    def refusing(*_, **__):
+        raise requests.exceptions.InvalidSchema("Missing dependencies for SOCKS support.")
+
+    monkeypatch.setattr(requests, "get", refusing)
+    with pytest.raises(lb.InputError, match=r"Could not download .*SOCKS"):
+        fetch(serve(b"data"))

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit
 from sklearn.datasets import load_wine
 
+import latentbn as lb
 from latentbn import BayesianSVC, InputError, LatentbnWarning, rank_columns
 from latentbn.study.data import tables
 from latentbn.svm.ranking.fit import SampleFit
@@ -129,3 +130,25 @@ def test_tiny_tables_are_ranked_with_a_warning(labels):
 def test_refusals(table, options, message):
     with pytest.raises(InputError, match=message):
         rank_columns(table, "y", **options)
+
+
+@pytest.mark.parametrize(("placeholder", "count"), [(999_999, 4), (-9999, 1), (999, 90)])
+def test_a_placeholder_draws_a_warning_that_names_its_column(placeholder, count):
+    table = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["usage", "noise"])
+    table["late"] = table["usage"] > 0.6
+    table.loc[: count - 1, "usage"] = placeholder
+    with pytest.warns(lb.LatentbnWarning) as notes:
+        lb.rank_columns(table, "late", max_samples=60)
+    far = [str(note.message) for note in notes if "so far from" in str(note.message)]
+    assert len(far) == 1
+    assert far[0].startswith(f"Column 'usage' has values such as {placeholder}")
+
+
+def test_a_long_ranking_says_first_how_long_it_takes():
+    table = pd.DataFrame(np.random.default_rng(0).random((9000, 8))).assign(y=np.arange(9000) % 10)
+
+    def stop(sentence):
+        raise SystemExit(sentence)
+
+    with pytest.raises(SystemExit, match=r"This takes \d+0 fits of .* roughly \d+ min"):
+        lb.rank_columns(table, "y", on_start=stop)

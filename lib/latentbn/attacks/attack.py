@@ -1,8 +1,9 @@
-"""Run one of the paper's six attacks on any Keras classifier, and report its strength."""
+"""Run one of the paper's six attacks on a Keras or PyTorch classifier, and report its strength."""
 
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,11 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentbn.attacks import ATTACKS, SETTINGS, batched, checks
-from latentbn.attacks.classifier import CompiledClassifier, MarginLoss, TensorFlowV2Classifier
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.bounds import as_bounds, require_within
 from latentbn.inputs.labels import as_labels
-from latentbn.models.forms import InputsLike, ModelLike, as_model, keras_form
-from latentbn.models.keras.backend import keras
+from latentbn.models.forms import InputsLike, ModelLike, as_model, runnable_form
 from latentbn.models.tap import BATCHES_AT_ONCE, Tap
 from latentbn.progress import progress
 
@@ -26,8 +25,9 @@ from art.attacks import evasion
 BATCH_SIZE = 64
 BATCHES_PER_TICK = 8  # of the progress bar
 # With other settings ART may draw random numbers or keep state, so batches must take turns.
-_STATELESS = {"batch_size", "confidence", "eps", "eps_step", "max_iter"}
+_STATELESS = {"batch_size", "candidates", "confidence", "eps", "eps_step", "max_iter", "step_share"}
 IMPLEMENTATIONS = ("fast", "art", "art_compiled")
+_WRAPPERS = {"keras": "classifier", "torch": "module_classifier"}  # imported only when in use
 _STOCK = {
     "fgsm": evasion.FastGradientMethod,
     "pgdlinf": evasion.ProjectedGradientDescent,
@@ -50,7 +50,7 @@ class Attacker:
     def __init__(
         self,
         name: str,
-        model: keras.Model,
+        model: ModelLike,
         shape: tuple[int, ...],
         clip_values: tuple[Any, Any] | None = (0, 1),
         implementation: str = "fast",
@@ -67,19 +67,17 @@ class Attacker:
             raise InputError(batched.NEEDS_BOUNDS)
         # Without bounds, only the first inputs tell whether the default sizes suit them.
         self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
-        logits = keras_form(model).logits_function(shape)
-        n_classes = checks.differentiable_logits(logits, shape).shape[1]
-
-        def scores(x: Any, training: bool = False) -> Any:
-            return logits(x) if output == "logits" else keras.activations.softmax(logits(x))
-
-        loss = keras.losses.CategoricalCrossentropy(from_logits=output == "logits")
-        wrapper = TensorFlowV2Classifier if implementation == "art" else CompiledClassifier
-        self.classifier = wrapper(
-            model=scores,
-            nb_classes=n_classes,
+        form = runnable_form(model)
+        logits = form.logits_function(shape)
+        wrapper = _WRAPPERS[form.xp.__name__.partition(".")[0]]
+        self.classifier = import_module(f"latentbn.attacks.{wrapper}").art_classifier(
+            form,
+            logits,
+            softmax=output == "softmax",
+            by_margin=fast and name == "pgdl2",
+            stock=implementation == "art",
+            nb_classes=checks.differentiable_logits(logits, shape, form).shape[1],
             input_shape=shape,
-            loss_object=MarginLoss() if fast and name == "pgdl2" else loss,
             clip_values=checks.for_art(self.bounds),
             preprocessing=None,
         )
@@ -87,7 +85,7 @@ class Attacker:
         # ART's CarliniLInfMethod has no bound, so results beyond it count as failures.
         self.late_bound = settings.pop("eps") if name == "cwlinf" and not fast else None
         self.batch_size = settings["batch_size"]
-        self.side_by_side = fast and set(settings) <= _STATELESS
+        self.side_by_side = fast and set(settings) <= _STATELESS and form.in_threads()
         method = (_STOCK | _FAST if fast else _STOCK)[name]
         self.method = _configured(name, method, self.classifier, settings)
 
@@ -137,17 +135,17 @@ def attack(
     *,
     implementation: str = "fast",
     output: str = "logits",
-    head: str | None = None,
+    head: str | int | None = None,
     **settings: Any,
 ) -> np.ndarray:
-    """Change inputs slightly, so that a Keras classifier's predictions change.
+    """Change inputs slightly, so that a classifier's predictions change.
 
     Parameters
     ----------
     name
         "fgsm", "pgdlinf", "pgdl2", "cwlinf", "cwl2" or "deepfool".
     model
-        A Keras classifier.
+        A Keras model or a PyTorch module.
     x
         Inputs, in any form that `Abstraction.fit` takes.
     y
@@ -161,7 +159,8 @@ def attack(
     output
         "logits" or "softmax": what is attacked. The paper's set-up is "softmax" with ART.
     head
-        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
+        number picks one of several outputs.
     **settings
         Such as `eps` or `confidence`. They replace the paper's.
 
@@ -179,8 +178,10 @@ def attack(
     >>> round(float(abs(moved - x[:8]).max()), 3)
     0.05
     """
-    model = keras_form(model, head)
+    model = runnable_form(model, head)
     inputs = model.inputs(x)
+    if y is not None:
+        inputs.require_in_order("y")
     attacker = Attacker(name, model, inputs.shape, clip_values, implementation, output, **settings)
     labels: Any = None if y is None else as_labels(y, len(inputs), attacker.classifier.nb_classes)
     size = attacker.batch_size * (BATCHES_PER_TICK if attacker.side_by_side else 1)
@@ -190,7 +191,7 @@ def attack(
 
 
 def attack_report(
-    model: ModelLike, x: InputsLike, x_adv: InputsLike, *, head: str | None = None
+    model: ModelLike, x: InputsLike, x_adv: InputsLike, *, head: str | int | None = None
 ) -> pd.Series:
     """How well an attack did, and how far it moved the inputs.
 
@@ -203,7 +204,8 @@ def attack_report(
     x_adv
         Their attacked copies, row for row.
     head
-        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
+        number picks one of several outputs.
 
     Returns
     -------
@@ -221,6 +223,8 @@ def attack_report(
     """
     form = as_model(model, head)
     clean, moved = form.inputs(x), form.inputs(x_adv)
+    clean.require_in_order("x_adv")
+    moved.require_in_order("x")
     if len(shapes := {(len(inputs), *inputs.shape): None for inputs in (clean, moved)}) > 1:
         raise InputError("x has shape {}, but x_adv has {}.".format(*shapes))
     tap = Tap(form, clean.shape, [form.head(clean.shape)])

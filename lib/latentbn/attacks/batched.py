@@ -1,23 +1,20 @@
 """Our faster forms of ART's attacks: DeepFool, both Carlini-Wagner attacks, and L-infinity PGD."""
 
+import hashlib
 from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from latentbn.attacks.checks import require_settings
-from latentbn.attacks.classifier import CompiledClassifier, nearest_rivals
-from latentbn.errors import InputError
+from latentbn.attacks.gradients import MAX_RIVALS, Gradients, nearest_rivals
+from latentbn.errors import InputError, require_count
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.labels import as_labels
 
 # isort: split
-import hashlib
-
 from art.attacks.attack import EvasionAttack
-
-# isort: split
-from art.attacks.evasion import ProjectedGradientDescentTensorFlowV2
+from art.attacks.evasion import ProjectedGradientDescent
 
 TINY = np.float32(1e-12)
 NEEDS_BOUNDS = (
@@ -30,9 +27,9 @@ class BatchedAttack(EvasionAttack):
     """An untargeted attack that treats each input of a batch on its own."""
 
     attack_params = [*EvasionAttack.attack_params, "max_iter", "batch_size", "targeted"]  # noqa: RUF012
-    _estimator_requirements = (CompiledClassifier,)
+    _estimator_requirements = (Gradients,)
 
-    def __init__(self, classifier: CompiledClassifier, max_iter: int, batch_size: int) -> None:
+    def __init__(self, classifier: Gradients, max_iter: int, batch_size: int) -> None:
         super().__init__(estimator=classifier)
         self.max_iter, self.batch_size = max_iter, batch_size
         BatchedAttack._check_params(self)
@@ -86,7 +83,9 @@ class _Adam:
 class BatchedDeepFool(BatchedAttack):
     """Step to the nearest linearised boundary, and drop each input once it has crossed.
 
-    Every rival's slope is measured at the start. After that only the nearest is differentiated.
+    The slopes towards the `candidates` likeliest classes, the input's own among them, are measured
+    at the start. After that only the nearest is differentiated. While the boundary is far, a step
+    goes `step_share` of the way.
     """
 
     OVERSHOOT, FAR_SHARE = 1.02, 0.5
@@ -94,9 +93,17 @@ class BatchedDeepFool(BatchedAttack):
     CLEARANCE = 1e-3  # in logits, so that rounding in another batch cannot undo the flip
 
     def __init__(
-        self, classifier: CompiledClassifier, max_iter: int = 100, batch_size: int = 64
+        self,
+        classifier: Gradients,
+        max_iter: int = 100,
+        batch_size: int = 64,
+        candidates: int = MAX_RIVALS + 1,
+        step_share: float = FAR_SHARE,
     ) -> None:
         super().__init__(classifier, max_iter, batch_size)
+        require_count("candidates", candidates, 2)
+        require_settings({"step_share": step_share})
+        self.candidates, self.step_share = candidates, step_share
 
     def _usable(self, gradients: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradients without the pixels that are at their limit, and their lengths."""
@@ -105,10 +112,12 @@ class BatchedDeepFool(BatchedAttack):
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         moved, active = x.copy(), np.arange(len(x))
-        _, slopes = self._usable(self.estimator.rival_gradients(x, y)[1], x[:, None])
-        rivals = nearest_rivals(self.estimator.leads(x, y))
-        for _ in range(self.max_iter):
-            leads = self.estimator.leads(moved[active], y[active])
+        leads = self.estimator.leads(x, y)
+        rivals = nearest_rivals(leads, self.candidates - 1)
+        first = np.stack([self.estimator.lead_gradient(x, y, rival) for rival in rivals.T], axis=1)
+        _, slopes = self._usable(first, x[:, None])
+        for number in range(self.max_iter):
+            leads = self.estimator.leads(moved[active], y[active]) if number else leads
             unfinished = leads.min(axis=1) > -self.CLEARANCE
             active = active[unfinished]
             if not active.size:
@@ -116,11 +125,14 @@ class BatchedDeepFool(BatchedAttack):
             leads = np.take_along_axis(leads[unfinished], rivals[active], axis=1)
             nearest = ((leads + 2 * self.CLEARANCE) / slopes[active]).argmin(axis=1)
             lead, current = leads[np.arange(len(active)), nearest], moved[active]
-            gradient = self.estimator.lead_gradient(current, y[active], rivals[active, nearest])
+            if number:
+                gradient = self.estimator.lead_gradient(current, y[active], rivals[active, nearest])
+            else:
+                gradient = first[active, nearest]
             gradient, slope = self._usable(gradient, current)
             slopes[active, nearest] = slope
             # Far from the boundary the linearisation is poor, and a whole step wastes distance.
-            share = np.where(lead > self.NEAR, self.FAR_SHARE, self.OVERSHOOT)
+            share = np.where(lead > self.NEAR, self.step_share, self.OVERSHOOT)
             step = (share * (lead + 2 * self.CLEARANCE) / slope / slope)[:, None] * gradient
             moved[active] = np.clip(current - step, self.low, self.high)
         return moved
@@ -139,7 +151,7 @@ class BatchedCarliniL2(BatchedAttack):
 
     def __init__(
         self,
-        classifier: CompiledClassifier,
+        classifier: Gradients,
         confidence: float = 0.1,
         max_iter: int = 26,
         batch_size: int = 64,
@@ -201,7 +213,7 @@ class BatchedCarliniLInf(BatchedAttack):
 
     def __init__(
         self,
-        classifier: CompiledClassifier,
+        classifier: Gradients,
         eps: float = 0.1,
         confidence: float = 0.1,
         max_iter: int = 20,
@@ -231,27 +243,31 @@ class BatchedCarliniLInf(BatchedAttack):
         return moved
 
 
-class CycleSkippingPGD(ProjectedGradientDescentTensorFlowV2):
+class CycleSkippingPGD(ProjectedGradientDescent):
     """An input that returns to an earlier point goes round for good, so whole rounds are skipped.
 
     The arithmetic is ART's, step for step. Settings beyond the plain attack run ART's own loop.
     """
 
-    estimator: CompiledClassifier
+    def generate(self, x: np.ndarray, y: np.ndarray | None = None, **kwargs: Any) -> np.ndarray:
+        own = self._attack  # ART's loop for this framework, which has all the settings
+        extras = own.num_random_init, own.random_eps, own.summary_writer, own.decay is not None
+        if any(extras) or kwargs or float(own.norm) != np.inf:
+            return super().generate(x, y, **kwargs)
+        x, y = x.astype(np.float32), own._set_targets(x, y).astype(np.float32)
+        sizes = [np.broadcast_to(np.float32(size), x.shape) for size in (own.eps, own.eps_step)]
+        parts = spans(len(x), own.batch_size)
+        return np.concatenate([self._batch(*(it[s] for it in (x, y, *sizes))) for s in parts])
 
-    def _generate_batch(self, x: Any, targets: Any, mask: Any, eps: Any, eps_step: Any) -> Any:
-        extras = self.num_random_init, self.summary_writer, self.decay is not None, mask is not None
-        if any(extras) or float(self.norm) != np.inf:
-            return super()._generate_batch(x, targets, mask, eps, eps_step)
-        x, y, bounds = x.numpy(), targets.numpy(), self.estimator.clip_values
-        eps, eps_step = (np.broadcast_to(np.float32(size), x.shape) for size in (eps, eps_step))
+    def _batch(self, x: np.ndarray, y: np.ndarray, eps: np.ndarray, eps_step: np.ndarray) -> Any:
+        bounds = self.estimator.clip_values
         # Each input keeps its share in the whole batch's mean loss, and with it ART's rounding.
         shares = np.full(len(x), (-1 if self.targeted else 1) / len(x), np.float32)
         moved, steps_left = x.copy(), np.full(len(x), self.max_iter)
         visited: dict[tuple[np.intp, bytes], int] = {}
         while (rows := np.flatnonzero(steps_left)).size:
             gradient = self.estimator.weighted_loss_gradient(moved[rows], y[rows], shares[rows])
-            stepped = moved[rows] + eps_step[rows] * np.nan_to_num(np.sign(gradient.numpy()))
+            stepped = moved[rows] + eps_step[rows] * np.nan_to_num(np.sign(gradient))
             stepped = stepped if bounds is None else np.clip(stepped, *bounds)
             moved[rows] = np.clip(stepped - x[rows], -eps[rows], eps[rows]) + x[rows]
             steps_left[rows] -= 1

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.attacks import ATTACKS, SETTINGS
+from latentbn.attacks import ATTACKS, SETTINGS, checks
 from latentbn.cache import Task, key_of, run_cached
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.bounds import as_bounds
-from latentbn.models.forms import Portable, keras_form
+from latentbn.models.forms import Portable, runnable_form
 from latentbn.storage import Arrays
 
 CHUNK_IMAGES, SLOW_CHUNK_IMAGES = 200, 50
@@ -41,8 +41,8 @@ def _attack_chunk(
     key = key_of([model, id(model.load()), name, x.shape[1:], settings])
     if not (attacker := _latest.get(key)):
         given = dict(settings)
-        form = keras_form(model.load(), given.pop("head", None))
-        attacker = Attacker(name, form, x.shape[1:], **given)
+        form = runnable_form(model.load(), given.pop("head", None))
+        attacker = Attacker(name, form, form.inputs(x).shape, **given)
         _latest.clear()
         _latest[key] = attacker
     return {"x": attacker(x)}
@@ -52,8 +52,6 @@ def attacked_images(
     model: Portable, name: str, x: np.ndarray, chunk: int | None = None, **settings: Any
 ) -> np.ndarray:
     """As `latentbn.attack`, but resumable, and in parallel under `joblib.parallel_config`."""
-    from latentbn.attacks import checks
-
     # Here and not in a task, so that a cached result or a worker does not swallow the warning.
     checks.require_settings(settings, may_be_unbounded=name.startswith("pgd"))
     bounds = as_bounds(settings.get("clip_values", (0, 1)), x.shape[1:])

@@ -8,10 +8,15 @@ import numpy as np
 from latentbn.attacks import SETTINGS
 from latentbn.errors import InputError, require_count, warn
 from latentbn.inputs.bounds import Bounds
-from latentbn.models.keras.backend import tf
+from latentbn.inputs.parts import Packed
 
 # The default sizes are for a range of 1. They still mean something for one this many times off.
 RANGE_TOLERANCE = 4
+_NO_GRADIENT = (
+    "The model has no gradient with respect to its input, which every attack follows. An Embedding "
+    "of tokens, a lookup, rounding or a cast to integers has none. Attack the part of the model "
+    "after that layer."
+)
 
 
 def require_settings(settings: Mapping[str, Any], may_be_unbounded: bool = False) -> None:
@@ -19,7 +24,7 @@ def require_settings(settings: Mapping[str, Any], may_be_unbounded: bool = False
     for name, value in settings.items():
         if name in ("max_iter", "batch_size"):
             require_count(name, value)
-        elif name in ("eps", "eps_step", "confidence"):
+        elif name in ("eps", "eps_step", "step_share", "confidence"):
             values = np.asarray(value)
             fine = values.dtype.kind in "iuf" and (name == "confidence" or (values >= 0).all())
             if not (fine and (np.isfinite(values).all() or (name == "eps" and may_be_unbounded))):
@@ -35,22 +40,37 @@ def for_art(bounds: Bounds) -> Bounds | None:
     return low, np.where(low < high, high, high + 1e-6 * np.maximum(np.abs(high), 1))
 
 
-def differentiable_logits(logits: Callable[[Any], Any], shape: tuple[int, ...]) -> Any:
-    """The logits of a blank batch. Refuses a model whose output has no gradient by its input."""
-    x = tf.zeros((2, *shape))
+def require_one_array(shape: tuple[int, ...]) -> None:
+    """Refuse inputs with several parts."""
+    if isinstance(shape, Packed):
+        raise InputError(
+            _NO_GRADIENT
+            if shape.parts[0].dtype != "float32"
+            else f"The attacks move one array within one range, but these inputs have the parts "
+            f"{shape}. Wrap the model in one that takes only the part to attack."
+        )
+
+
+def differentiable_logits(
+    logits: Callable[[Any], Any], shape: tuple[int, ...], form: Any = None
+) -> Any:
+    """The logits of a few inputs. Refuses a model whose output has no gradient by its input.
+
+    Without the model's `form`, `logits` takes TensorFlow's tensors.
+    """
+    require_one_array(shape)
+    if form is None:
+        from latentbn.models.keras.model import KerasModel
+
+        form, x = KerasModel, np.zeros((2, *shape), np.float32)
+    else:
+        x = form.constant(form.trial(shape).rows)
     try:
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            scores = logits(x)
-        gradient = tape.gradient(scores, x)
-    except LookupError:  # TensorFlow defines no gradient for one of the operations.
+        scores, gradient = form.gradient(logits, x)
+    except (LookupError, NotImplementedError):  # No gradient is defined for one of the operations.
         gradient = None
     if gradient is None:
-        raise InputError(
-            "The model has no gradient with respect to its input, which every attack follows. An "
-            "Embedding, a lookup, rounding or a cast to integers has none. Attack the part of the "
-            "model after that layer."
-        )
+        raise InputError(_NO_GRADIENT)
     return scores
 
 

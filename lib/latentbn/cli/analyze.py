@@ -4,14 +4,20 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from latentbn.cli.reading import DATA_HELP, add_reading_arguments, python_options
+from latentbn.cli.reading import (
+    DATA_HELP,
+    MODEL_HELP,
+    TOKENIZER_HELP,
+    add_reading_arguments,
+    python_options,
+)
 from latentbn.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     file, count = partial(add, metavar="FILE"), partial(add, type=int, metavar="N")
-    add("model", nargs="?", type=Path, metavar="MODEL", help="a Keras classifier: .keras or .h5")
+    add("model", nargs="?", type=Path, metavar="MODEL", help=MODEL_HELP)
     add("data", nargs="?", metavar="DATA", help=f"clean inputs: {DATA_HELP}")
     file("--activations", help="saved lb.Activations, in place of MODEL and DATA")
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
@@ -19,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     file("--calibration", help="clean inputs new to the model (default: 25%% of DATA)")
     file("--labels", help="DATA's true classes (default: class folders or a label column)")
     file("--calibration-labels", help="those of the calibration inputs")
-    add("--head", choices=["logits", "softmax", "sigmoid"], help="the output (default: detected)")
+    add("--head", help="logits, softmax or sigmoid (default: detected); N or N:KIND picks output N")
+    file("--tokenizer", help=TOKENIZER_HELP)
     add("--extraction", choices=["pca", "ica", "rbf_kpca", "discriminant"], default="pca",
         help="for the paper's network (default: pca)")  # fmt: skip
     count("--features", dest="n_features", default=3, help="per layer (default: 3)")

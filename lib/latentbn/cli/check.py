@@ -5,7 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from latentbn.atomic import write_text
-from latentbn.cli.reading import DATA_HELP, add_reading_arguments, python_options
+from latentbn.cli.reading import (
+    DATA_HELP,
+    MODEL_HELP,
+    TOKENIZER_HELP,
+    add_reading_arguments,
+    python_options,
+)
 from latentbn.errors import InputError
 
 SHIFT_FOUND = 1
@@ -15,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, output = parser.add_argument, partial(parser.add_argument, type=Path, metavar="FILE")
     add("folder", type=Path, metavar="DIR", help="the --out folder of analyze")
     add("data", metavar="NEW_DATA", help=f"{DATA_HELP}; read as analyze read its inputs")
+    add("--model", help=f"if DIR holds no copy of it: {MODEL_HELP}")
+    add("--tokenizer", metavar="FILE", help=TOKENIZER_HELP)
     output("--out", default=Path("p_values.csv"), help="default: %(default)s")
     output("--report", help="also write an HTML page that shows what moved")
     tests = "look for any shift (the default), or only for inputs that are more unusual"
@@ -32,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     # Neither output need exist yet, so their names are compared too.
     if args.report and args.report.resolve() == args.out.resolve():
         raise InputError(f"--report and --out are both {args.out}. Give each its own file.")
-    require_free("--out", args.out, args.folder, args.data, args.labels, args.report)
+    require_free("--out", args.out, args.folder, args.data, args.labels, args.report, args.model)
     result = check(args.folder, args.data, **python_options(args, "out"))
     write_text(args.out, csv_text(result.table))
     print(result)

@@ -4,24 +4,26 @@ import argparse
 import io
 import json
 import os
+import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from latentbn import __version__
-from latentbn.cli import analyze, check, rank, reproduce, train
 from latentbn.errors import FLAGS, InputError, LatentbnWarning
 from latentbn.process import claim_process
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 3, 130
 COMMANDS = {
-    "reproduce": (reproduce, "run the notebooks and write their figures and tables"),
-    "analyze": (analyze, "rank the latent features of your model, fit a monitor, write a report"),
-    "check": (check, "test new inputs for a shift against the result of analyze"),
-    "rank": (rank, "rank the columns of a table with a Bayesian SVM"),
-    "train": (train, "train one of the two bundled networks again"),
+    "reproduce": "run the notebooks and write their figures and tables",
+    "analyze": "rank the latent features of your model, fit a monitor, write a report",
+    "check": "test new inputs for a shift against the result of analyze",
+    "rank": "rank the columns of a table with a Bayesian SVM",
+    "train": "train one of the two bundled networks again",
 }
 
 
@@ -50,7 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=_Command)
-    for name, (module, summary) in COMMANDS.items():
+    for name, summary in COMMANDS.items():
+        module = import_module(f"latentbn.cli.{name}")
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         module.add_arguments(command)
         flags = {it.dest: it.option_strings[0] for it in command._actions if it.option_strings}
@@ -60,7 +63,33 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
-    args = build_parser().parse_args(argv)
+    interrupted: list[int] = []
+
+    def interrupt(number: int, _: Any) -> None:
+        interrupted.append(number)
+        raise KeyboardInterrupt
+
+    usual = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if usual := usual and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        return _run(build_parser().parse_args(argv))
+    except (Exception, KeyboardInterrupt) as error:
+        # Ctrl-C in the import of a compiled library comes out as any other error.
+        if interrupted or isinstance(error, KeyboardInterrupt):
+            return INTERRUPTED
+        if isinstance(error, InputError | OSError):
+            print(f"error: {error}", file=sys.stderr)
+            return BAD_INPUT
+        traceback.print_exc()
+        print("This is a fault in latentbn. Please report it.", file=sys.stderr)
+        return INTERNAL_ERROR
+    finally:
+        if usual:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _run(args: argparse.Namespace) -> int:
     noted: set[str] = set()
     claim_process()
     for stream in (sys.stdout, sys.stderr):  # A pipe on Windows cannot spell every name otherwise.
@@ -79,14 +108,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.environ[FLAGS] = json.dumps(args.flags)
         try:
             return args.run(args)
-        except (InputError, OSError) as error:
-            print(f"error: {error}", file=sys.stderr)
-            return BAD_INPUT
-        except KeyboardInterrupt:
-            return INTERRUPTED
-        except Exception:
-            traceback.print_exc()
-            print("This is a fault in latentbn. Please report it.", file=sys.stderr)
-            return INTERNAL_ERROR
         finally:
             del os.environ[FLAGS]

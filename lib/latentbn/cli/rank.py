@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     table = read_table(args.table, decimal=args.decimal, header=args.header, encoding=args.encoding)
     options = python_options(args, "out", "plot", "seed", "decimal", "header", "encoding")
     options |= {"select": args.select or args.plot is not None, "random_state": args.seed % 2**32}
-    ranking = rank_columns(table, **options)
+    ranking = rank_columns(table, **options, on_start=partial(print, "note:", file=sys.stderr))
     for line in ranking.summary().splitlines():
         print(f"note: {line}", file=sys.stderr)
     if args.out is None:
@@ -62,9 +62,9 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 
 def _draw(ranking: Any, target: Path) -> None:
-    from latentbn.drawing import use_style
+    from latentbn.drawing import save_figure, use_style
     from latentbn.svm.plots import column_ranking
 
     use_style()
     with atomic_path(target) as path:
-        column_ranking(ranking).savefig(path, dpi=150)
+        save_figure(column_ranking(ranking), path, dpi=150)

@@ -7,6 +7,8 @@ from operator import truediv
 from typing import Any
 
 DATA_HELP = ".npy, .npz (or FILE.npz:KEY), a CSV, or a folder of PNG or JPEG files"
+MODEL_HELP = "a .keras or .h5 file, or FILE.py:FUNCTION, which runs that file to get the model"
+TOKENIZER_HELP = "FILE.py:FUNCTION, which is run to get a tokenizer, so that the page shows words"
 
 
 def _numbers(text: str) -> float | list[float]:

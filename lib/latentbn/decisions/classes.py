@@ -92,7 +92,7 @@ def is_searched(maps: np.ndarray) -> bool:
 
 def _maps(network: DecisionNetwork, inputs: Inputs, feature: Any) -> np.ndarray | None:
     """Attributions from the fewest steps; None if they do not add up, as in a model that rounds."""
-    maps = network.attribution(inputs, feature, tolerance=np.inf)
+    maps: Any = network.attribution(inputs, feature, tolerance=np.inf)
     column = network.feature_index_.get_loc(feature)
     change = network.features(inputs)[:, column] - network.baseline_features_[column]
     missed = maps.reshape(len(maps), -1).sum(axis=1) - change
@@ -125,7 +125,7 @@ def class_profiles(
     values = network.features(inputs) / np.where(network.spreads_ > 0, network.spreads_, 1)
     numbers = np.sort(np.argsort(-counts, kind="stable")[: min(MAX_CLASSES, np.sum(counts > 0))])
     per_class, profiles = min(MAPS_PER_CLASS, MAPS_IN_ALL // len(numbers)), []
-    has_gradient = network.has_gradient()
+    has_gradient = not inputs.packing and network.has_gradient()
     for number in progress(numbers.tolist(), "mapping classes"):
         own = predicted == number
         centre = np.median(values[own], axis=0)

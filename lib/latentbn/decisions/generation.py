@@ -346,6 +346,8 @@ def generate_tests(
         raise InputError(f"Tests are generated for an Abstraction, not a {type(bn).__name__}.")
     require_count("max_attempts", max_attempts)
     inputs, rng = bn.checked_inputs(x), np.random.default_rng(random_state)
+    if inputs.packing:
+        raise InputError(f"Tests are generated from one array, not from the parts {inputs.shape}.")
     reader = FeatureReader(bn.form_, bn.input_shape_, bn.probes_, bn.extractors_)
     gradients, eps = FeatureGradients(reader, inputs), _as_eps(eps, inputs.shape)
     ends, features = _value_range(inputs, clip_values), reader.read(inputs)

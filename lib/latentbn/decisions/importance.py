@@ -64,11 +64,11 @@ class Resampler:
         if reason := why_not_resampled(bn):
             raise InputError(reason)
         self.rng, self.donated = np.random.default_rng(random_state), bn.features(self.inputs)
-        self.head, logits = decisions(bn, self.inputs)
-        self.original = softmax(logits, axis=1)
+        self.head, _ = decisions(bn, self.inputs)
         network: Any = bn.form_
         features = dict(zip(bn.probes_, bn.extractors_, strict=True))
-        self.editor = network.editor(bn.input_shape_, features, self.head)
+        self.editor = network.editor(self.inputs.shape, features, self.head)
+        self.original = self.probabilities(np.zeros(1))  # by the same path as with an edit
         self.redraw()
 
     def redraw(self) -> None:

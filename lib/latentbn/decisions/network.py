@@ -1,18 +1,26 @@
 """A Bayesian network that stands for a classifier's decision. This method is ours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from latentbn.decisions.gradients import STEPS, FeatureGradients, in_form_of, integrated_gradients
+from latentbn.decisions.gradients import (
+    STEPS,
+    FeatureGradients,
+    TokenGradients,
+    in_form_of,
+    integrated_gradients,
+    word_embedding,
+)
 from latentbn.decisions.tables import DecisionTables, balanced_cuts, importance_interval
-from latentbn.errors import InputError, require_choice, require_count, warn
+from latentbn.errors import InputError, RejectedError, require_choice, require_count, warn
 from latentbn.inputs.arrays import Inputs, spans
+from latentbn.inputs.parts import Packed
 from latentbn.models.fitted import fitting_rows
 from latentbn.models.forms import InputsLike, ModelLike
 from latentbn.models.heads import Head, require_decisions
@@ -53,6 +61,11 @@ def _mean_input(inputs: Inputs) -> np.ndarray:
     return np.asarray(total / len(inputs), np.float32)
 
 
+def _in_every_row(tokens: np.ndarray) -> np.ndarray:
+    """The tokens that tell no input from another, such as those that open and close a text."""
+    return reduce(np.intersect1d, tokens, np.unique(tokens[0]))
+
+
 @dataclass(eq=False, repr=False)
 class DecisionNetwork(LatentFeatures):
     """Latent features as children of the class that the model predicts. It needs no labels.
@@ -76,7 +89,8 @@ class DecisionNetwork(LatentFeatures):
     random_state
         Seeds what is drawn at random.
     head
-        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
+        number picks one of several outputs.
 
     Attributes
     ----------
@@ -109,9 +123,10 @@ class DecisionNetwork(LatentFeatures):
     pooling: str | None = "auto"
     smoothing: float = 0.1
     random_state: int | None = 0
-    head: str | None = None
+    head: str | int | None = None
 
     head_: Head = field(init=False)
+    fixed_tokens_ = np.empty(0, np.float32)
     _file_kind = "decision_network"
 
     def _check_settings(self) -> None:
@@ -157,7 +172,9 @@ class DecisionNetwork(LatentFeatures):
             layers = [deciding_layer(form.layers(inputs.shape)) or layers[-1]]
         head, probes = form.head(inputs.shape), self.probes(layers, self.pooling)
         rng = np.random.default_rng(self.random_state)
-        sample = fitting_rows(probes, len(inputs), 2 * extract.N_LANDMARKS, rng)
+        sample = fitting_rows(
+            probes, len(inputs), 2 * extract.N_LANDMARKS + form.n_classes(inputs.shape), rng
+        )
         inputs = inputs if sample is None else inputs.subset(sample)
         *activations, logits = Tap(form, inputs.shape, [*probes, head]).read(inputs)
         require_decisions(head, logits, inputs)
@@ -182,6 +199,8 @@ class DecisionNetwork(LatentFeatures):
         few = inputs.at_most(BASELINE_INPUTS, self.random_state)
         self.baseline_ = _mean_input(few) if inputs.shape else np.empty(0, np.float32)
         self._end_fit(form, inputs, layers)
+        if self.reads_tokens():
+            self.fixed_tokens_ = _in_every_row(few.first_part().take(slice(None)))
         return self
 
     @property
@@ -190,9 +209,29 @@ class DecisionNetwork(LatentFeatures):
         return list(map(Probe, self.layer_info_, self.poolings_))
 
     @cached_property
+    def _example(self) -> Inputs:
+        """The mean input, rounded, since a model that takes tokens would reject their mean."""
+        packing = self.input_shape_ if isinstance(self.input_shape_, Packed) else None
+        example = Inputs(self.baseline_.round()[None], packing=packing)
+        try:
+            self.form_.layers(self.input_shape_)
+        except RejectedError:  # It was just loaded, and takes no made-up inputs.
+            self.form_.inputs(example)
+        return example
+
+    @cached_property
     def _gradients(self) -> FeatureGradients:
-        # Rounded, since a model that takes tokens would reject their mean.
-        return FeatureGradients(self._reader, Inputs(self.baseline_.round()[None]))
+        return FeatureGradients(self._reader, self._example)
+
+    def reads_tokens(self) -> bool:
+        """Whether the inputs are tokens, so that `attribution` goes through their embeddings."""
+        self._require_fitted()
+        shape, packing = self.input_shape_, self._example.packing if self.input_shape_ else None
+        if len(packing.parts[0].shape if packing else shape) != 1 or not word_embedding(
+            self.form_, shape
+        ):
+            return False
+        return packing.parts[0].dtype == "int64" if packing else not self.has_gradient()
 
     @cached_property
     def baseline_features_(self) -> np.ndarray:
@@ -200,7 +239,8 @@ class DecisionNetwork(LatentFeatures):
         return self._gradients.values(self.baseline_[None])[0]
 
     def has_gradient(self) -> bool:
-        """Whether `attribution` applies: not to tokens, saved activations or kernel features."""
+        """Whether the features have a gradient by the inputs: not for tokens, saved activations or
+        kernel features."""
         self._require_fitted()
         self._require_same_model("This DecisionNetwork")
         try:
@@ -325,7 +365,7 @@ class DecisionNetwork(LatentFeatures):
         feature: tuple[str, int],
         baseline: ArrayLike | None = None,
         tolerance: float = 0.02,
-    ) -> np.ndarray | pd.DataFrame:
+    ) -> np.ndarray | pd.DataFrame | dict[str, np.ndarray]:
         """How much each value of each input raises a feature, by integrated gradients.
 
         Parameters
@@ -335,7 +375,8 @@ class DecisionNetwork(LatentFeatures):
         feature
             The layer's name and the component's number.
         baseline
-            One input to start from. None is `baseline_`.
+            One input to start from. None is `baseline_`. Tokens start from the mean embedding, but
+            padding and the tokens that every fitting input had stay as they are.
         tolerance
             An input's attributions add up to its feature's difference from the baseline's, within
             this many standard deviations of the feature, or a warning says by how much they miss.
@@ -343,28 +384,58 @@ class DecisionNetwork(LatentFeatures):
         Returns
         -------
         numpy.ndarray or pandas.DataFrame
-            The attributions, in the form of `x`.
+            The attributions, in the form of `x`. For tokens, one number for each.
         """
         inputs, column = self.checked_inputs(x), self._column(feature)
         if not tolerance > 0:
             raise InputError(f"tolerance must be above 0, not {tolerance!r}.")
-        gradients, spread = self._gradients, float(self.spreads_[column]) or 1.0
-        start = self.baseline_[None] if baseline is None else self._one_input(baseline)
-        differences = self._reader.read(inputs)[:, column] - gradients.values(start)[0, column]
-        gradient = partial(gradients.of_feature, column=column)
-        maps, gaps = np.empty((len(inputs), *inputs.shape), np.float32), np.empty(len(inputs))
-        for span in progress(spans(len(inputs), gradients.batch_size), "attribution"):
-            maps[span], gaps[span] = integrated_gradients(
-                gradient, inputs.take(span), start, differences[span], tolerance * spread
-            )
+        spread, tokens = (
+            float(self.spreads_[column]) or 1.0,
+            self.reads_tokens(),
+        )
+        if baseline is not None and (tokens or inputs.packing):
+            raise InputError("Tokens, and inputs with several parts, take no baseline.")
+        if tokens:
+            found = self._token_maps(inputs, column, tolerance * spread)
+        else:
+            start = self.baseline_[None] if baseline is None else self._one_input(baseline)
+            found = self._maps(inputs, column, start, tolerance * spread)
+        maps, gaps = map(np.concatenate, zip(*found, strict=True))
         if missed := int(np.sum(gaps > tolerance * spread)):
             warn(
                 f"After {STEPS[-1]} steps, the attributions of {missed} inputs still miss the "
                 f"feature's change, by up to {gaps.max() / spread:.2g} standard deviations. The "
                 "model may jump, as rounding does, which no gradient shows."
             )
-        rows = in_form_of(x, inputs, maps)
+        rows: Any = maps if tokens and inputs.packing else in_form_of(x, inputs, maps)
         return rows.set_axis(x.index) if isinstance(x, pd.DataFrame) else rows
+
+    def _maps(
+        self, inputs: Inputs, column: int, start: np.ndarray, tolerance: float
+    ) -> Iterator[Any]:
+        if inputs.shape != self.input_shape_:
+            raise InputError(
+                f"Attributions need the shape of the fitting inputs: {self.input_shape_}."
+            )
+        gradients, features = self._gradients, self._reader.read(inputs)[:, column]
+        gradient = partial(gradients.of_feature, column=column)
+        for span in progress(spans(len(inputs), gradients.batch_size), "attribution"):
+            x = inputs.take(span)
+            if inputs.packing:  # Whole numbers and masks have no path, and stay as they are.
+                start = np.where(inputs.packing.is_measured(), self.baseline_, x)
+            differences = features[span] - gradients.values(start)[:, column]
+            yield integrated_gradients(gradient, x, start, differences, tolerance)
+
+    def _token_maps(self, inputs: Inputs, column: int, tolerance: float) -> Iterator[Any]:
+        gradients = TokenGradients(self._reader, inputs.shape, column)
+        for span in progress(spans(len(inputs), gradients.batch_size), "attribution"):
+            x, packing = inputs.take(span), inputs.packing
+            kept = np.isin(
+                next(iter(packing.split(x).values())) if packing else x, self.fixed_tokens_
+            )
+            if packing and packing.mask:
+                kept |= ~packing.is_real(x)
+            yield gradients.attributions(x, kept, tolerance)
 
     def _one_input(self, baseline: Any) -> np.ndarray:
         is_row = isinstance(baseline, pd.Series)
@@ -410,6 +481,7 @@ class DecisionNetwork(LatentFeatures):
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = super()._stored()[1] | {"baseline": self.baseline_, "spreads": self.spreads_}
+        arrays["fixed_tokens"] = self.fixed_tokens_
         arrays |= {f"node{n}_counts": counts for n, counts in enumerate(self.tables_.counts)}
         return {"poolings": self.poolings_}, arrays
 
@@ -417,5 +489,6 @@ class DecisionNetwork(LatentFeatures):
         super()._restore_parts(header, arrays)
         self.poolings_ = header["poolings"]
         self.baseline_, self.spreads_ = arrays["baseline"], arrays["spreads"]
+        self.fixed_tokens_ = arrays.get("fixed_tokens", self.fixed_tokens_)
         counts = [arrays[f"node{n}_counts"] for n in range(len(self.cuts_))]
         self.tables_ = DecisionTables(counts, self.smoothing)

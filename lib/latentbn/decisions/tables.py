@@ -126,9 +126,19 @@ def importance_interval(
     repeats: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """The (2, features, classes) ends of the 95% bootstrap interval, recounted on these inputs."""
+    """The (2, features, classes) ends of a 95% interval for the importance among all such inputs.
+
+    Counted information is too high on average, and a resample's is higher again by about as much.
+    So the centre is the count less that excess, and the resamples' spread gives the width. No
+    resample shows an exception that the inputs lack, so the lower end also allows for one per
+    class. Smoothing has a bias of its own and is left out, but the interval holds its result too.
+    """
+    plain = DecisionTables(tables.counts).recounted(codes, classes)
     samples = (rng.integers(len(codes), size=len(codes)) for _ in range(repeats))
-    draws = np.array([tables.recounted(codes[s], classes[s]).importance() for s in samples])
-    # Counted information is too high on average, and a resample's is so again: take that out.
-    draws += tables.recounted(codes, classes).importance() - draws.mean(axis=0)
-    return np.quantile(draws, [0.025, 0.975], axis=0).clip(0, 1)
+    draws = np.array([plain.recounted(codes[s], classes[s]).importance() for s in samples])
+    centre, half = 2 * plain.importance() - draws.mean(axis=0), 1.96 * draws.std(axis=0, ddof=1)
+    exceptions = [np.outer(plain.prior > 0, it.sum(axis=0)) / len(codes) for it in plain.counts]
+    blurred = DecisionTables([a + b / 2 for a, b in zip(plain.counts, exceptions, strict=True)])
+    low = centre - np.hypot(half, 2 * np.maximum(plain.importance() - blurred.importance(), 0))
+    shown = tables.recounted(codes, classes).importance()
+    return np.clip([np.minimum(low, shown), np.maximum(centre + half, shown)], 0, 1)

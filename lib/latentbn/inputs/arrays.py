@@ -1,153 +1,28 @@
-"""Bring inputs to the form a network takes, a batch at a time."""
+"""Turn whatever holds a user's inputs into `Inputs`, in the shape that a network takes."""
 
 import tempfile
-import zlib
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
 from latentbn.errors import InputError, spelt, warn
-from latentbn.inputs.streams import as_array, batches_of
+from latentbn.inputs.parts import Packed, Slots, as_array, by_position, for_model, joined, packed
+from latentbn.inputs.rows import (
+    BLOCK_VALUES as BLOCK_VALUES,
+    SCALE_SAMPLE_ROWS as SCALE_SAMPLE_ROWS,
+    Inputs as Inputs,
+    PerChannel as PerChannel,
+    Shape as Shape,
+    spans as spans,
+)
+from latentbn.inputs.streams import batches_of, is_shuffled
 from latentbn.progress import progress
 
-Shape = tuple[int | None, ...]
-PerChannel = float | Sequence[float] | None
 MAX_INPUTS = 50_000_000
-SCALE_SAMPLE_ROWS = 128
 SCALE_TOLERANCE = 10
-BLOCK_VALUES = 1 << 20
-
-
-def spans(n_rows: int, size: int) -> list[slice]:
-    """Consecutive slices of at most `size` rows."""
-    return [slice(start, start + size) for start in range(0, n_rows, size)]
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """Rows in memory or in a mapped file, which become finite float32 only as they are read.
-
-    A subset shares `stored`, and all that is kept per stored row, and has an `index` into it.
-    """
-
-    stored: Any
-    source: str = "the inputs"
-    scale: PerChannel = None
-    names: Sequence[str] | None = None  # of each stored row, such as its file
-    columns: Sequence[str] | None = None  # of a table with a header
-    offset: PerChannel = None
-    stored_labels: np.ndarray | None = None  # as they came with the inputs, perhaps as names
-    index: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.stored if self.index is None else self.index)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """The shape of one input."""
-        return self.stored.shape[1:]
-
-    @property
-    def rows(self) -> np.ndarray:
-        """All rows, as they are stored."""
-        return self.stored if self.index is None else self.stored[self.index]
-
-    @property
-    def labels(self) -> np.ndarray | None:
-        """A label per row, if the inputs came with any."""
-        return None if self.stored_labels is None else self.stored_labels[self.numbers(slice(None))]
-
-    def numbers(self, index: slice | np.ndarray) -> np.ndarray:
-        """Where some rows stand in `stored`."""
-        if self.index is not None:
-            return self.index[index]
-        if isinstance(index, slice):
-            return np.arange(*index.indices(len(self)))
-        return np.flatnonzero(index) if np.asarray(index).dtype == bool else np.asarray(index)
-
-    def name(self, row: int) -> str:
-        """What a user calls a row: its file, its line or its number."""
-        number = row if self.index is None else self.index[row]
-        return f"row {number}" if self.names is None else self.names[number]
-
-    def _per_channel(self, values: Any, what: str) -> np.ndarray:
-        values, shape = np.ravel(values).astype(float), self.shape
-        if len(values) in (1, *shape[-1:]):
-            return values
-        if shape[:1] == values.shape:
-            return values.reshape(-1, *[1] * (len(shape) - 1))
-        raise InputError(
-            f"The {what} has {len(values)} numbers, but each row of {self.source} has shape "
-            f"{shape}. Give one number, or one per channel."
-        )
-
-    def values(self, index: slice | np.ndarray) -> np.ndarray:
-        """Some rows, scaled but not checked."""
-        with np.errstate(over="ignore", invalid="ignore"):
-            rows = self.stored[index if self.index is None else self.index[index]]
-            batch = np.asarray(rows, dtype=np.float32)
-            if self.scale is not None:  # Bit for bit x / 255 at scale 1/255.
-                batch = batch / (1 / self._per_channel(self.scale, "scale")).astype(np.float32)
-            if self.offset is not None:
-                batch = batch + self._per_channel(self.offset, "offset").astype(np.float32)
-        return batch
-
-    def take(self, index: slice | np.ndarray) -> np.ndarray:
-        """Read some rows, scaled and checked."""
-        batch = self.values(index)
-        if not np.isfinite(batch).all():
-            raise InputError(
-                f"In {self.source}, {self.name(np.arange(len(self))[index][_gaps(batch).argmax()])}"
-                " holds NaN, infinity or a value too large for float32. Remove or repair it."
-            )
-        return batch
-
-    def _blocks(self) -> Iterable[np.ndarray]:
-        return map(self.values, spans(len(self), 1 + BLOCK_VALUES // self.values(slice(1)).size))
-
-    def incomplete(self) -> np.ndarray:
-        """Whether each row has a value that is missing or not finite."""
-        return np.concatenate([_gaps(block) for block in self._blocks()])
-
-    def checksums(self) -> np.ndarray:
-        """A CRC-32 of each row's values."""
-        rows = (row for block in self._blocks() for row in block.reshape(len(block), -1))
-        return np.fromiter((zlib.crc32(row.tobytes()) for row in rows), np.uint32, len(self))
-
-    def subset(self, index: np.ndarray) -> Self:
-        """The rows in `index`. Nothing is copied."""
-        return replace(self, index=self.numbers(index))
-
-    def at_most(self, count: int, random_state: int | None) -> Self:
-        """These inputs, or a random `count` of them, in order, if there are more."""
-        if len(self) <= count:
-            return self
-        drawn = np.random.default_rng(random_state).choice(len(self), count, replace=False)
-        return self.subset(np.sort(drawn))
-
-    def sample(self) -> np.ndarray:
-        """A few rows from all over the inputs."""
-        spread = np.linspace(0, len(self) - 1, min(len(self), SCALE_SAMPLE_ROWS))
-        return self.take(spread.astype(int))
-
-    def magnitude(self) -> float:
-        """The largest absolute value of a typical row."""
-        sample = self.sample()
-        return float(np.median(np.abs(sample).reshape(len(sample), -1).max(axis=1)))
-
-    def looks_like_raw_pixels(self) -> bool:
-        """Whether no scale was given for what seem to be images of whole numbers, as 0 to 255."""
-        sample, scaled = self.sample(), self.scale is not None or self.offset is not None
-        if scaled or sample.min() < 0 or sample.max() <= 1 or (sample % 1).any():
-            return False
-        flattened_image = sample[0].size >= 64 and 250 <= sample.max() <= 255
-        return len(self.shape) >= 3 or self.stored.dtype in (np.uint8, np.uint16) or flattened_image
-
-
-def _gaps(batch: np.ndarray) -> np.ndarray:
-    return ~np.isfinite(batch).reshape(len(batch), -1).all(axis=1)
 
 
 def spool(batches: Iterable[np.ndarray], source: str) -> np.ndarray:
@@ -179,23 +54,59 @@ def _fits(shape: Shape, expected: Shape) -> bool:
     )
 
 
-def _from_dataset(x: Any, expected: Shape | None) -> Inputs | None:
+def _of_parts(given: Any, expected: Shape | None, **about: Any) -> Inputs:
+    """Inputs from what `for_model` gave."""
+    if not isinstance(given, dict):
+        return Inputs(given, **about)
+    rows, packing = packed(given, expected if isinstance(expected, Packed) else None)
+    return Inputs(rows, packing=packing, **about)
+
+
+def _from_dataset(x: Any, expected: Shape | None, slots: Slots) -> Inputs | None:
     def is_one_input(shape: Shape) -> bool:
         return expected is not None and (_fits(shape, expected) or _fits((*shape, 1), expected))
 
-    if (batches := batches_of(x, is_one_input)) is None:
+    if (batches := batches_of(x, is_one_input, slots)) is None:
         return None
     labels: list[Any] = []
 
-    def inputs() -> Iterable[np.ndarray]:
+    def inputs() -> Iterable[Any]:
         for batch, own in progress(batches, "reading the dataset"):
             # Only class numbers or one-hot rows: an autoencoder's targets would fill the memory.
             labels.append(own if own is not None and own.ndim in (1, 2) else None)
             yield batch
 
-    rows = spool(inputs(), "the dataset")
-    labelled = labels and all(own is not None for own in labels)
-    return Inputs(rows, "the dataset", stored_labels=np.concatenate(labels) if labelled else None)
+    first = next(rest := iter(inputs()), np.empty(0))
+    every: Any = chain([first], rest)
+    rows = joined(list(every)) if isinstance(first, dict) else spool(every, "the dataset")
+    found = np.concatenate(labels) if labels and all(own is not None for own in labels) else None
+    about = {"source": "the dataset", "stored_labels": found, "shuffled": is_shuffled(x)}
+    return _of_parts(rows, expected, **about)
+
+
+def _from_container(x: Any, expected: Shape | None, slots: Slots) -> Inputs | None:
+    """Inputs from a dict or a tuple of parts. A tuple or list of plain rows is no such thing."""
+    if isinstance(x, tuple | list) and len(x) > 1 and all(hasattr(part, "shape") for part in x):
+        fits = len(x) <= max(len(slots.names), slots.by_position) and isinstance(x, tuple)
+        differ = isinstance(x, tuple) and not slots.names and len({p.shape for p in x}) > 1
+        x = by_position(x, slots) if fits or differ or len(x) == slots.required else x
+    if not isinstance(x, Mapping):
+        return None
+    given, labels = for_model(x, slots)
+    return _of_parts(given, expected, stored_labels=labels)
+
+
+def _repacked(inputs: Inputs, expected: Shape | None, slots: Slots) -> Inputs:
+    """Inputs with several parts, with those that the model takes in the order of fitting."""
+    packing: Any = inputs.packing
+    names = [part.name for part in packing.parts]
+    unknown = set(names) - set(slots.names) and not slots.takes_others
+    if expected == packing or (expected is None and not unknown and slots.required == 1):
+        return inputs
+    given, _ = for_model(packing.unpacked(inputs.stored), slots)
+    again = _of_parts(given, expected)
+    same = again.packing == packing
+    return inputs if same else replace(inputs, stored=again.stored, packing=again.packing)
 
 
 def _column_order(found: list[str], wanted: Sequence[str]) -> list[int] | None:
@@ -244,15 +155,23 @@ def _shaped(rows: np.ndarray, expected: Shape, source: str) -> np.ndarray:
 
 
 def as_inputs(
-    x: Any, expected: Shape | None = None, columns: Sequence[str] | None = None
+    x: Any,
+    expected: Shape | None = None,
+    columns: Sequence[str] | None = None,
+    slots: Slots | None = None,
 ) -> Inputs:
     """Accept an array, a tensor, a DataFrame, a `tf.data.Dataset`, a `DataLoader` or `Inputs`.
 
-    A table with names is brought to the order of `columns`.
+    A table with names is brought to the order of `columns`. A dict or a tuple holds the parts that
+    go into a model's `slots`.
     """
     if getattr(x, "stands_for_model", None) is True:
         raise InputError("Saved activations stand in for the model too. Pass None as the model.")
-    inputs = x if isinstance(x, Inputs) else _from_dataset(x, expected)
+    slots, inputs = slots or Slots(), None
+    if isinstance(x, Inputs):
+        inputs = _repacked(x, expected, slots) if x.packing else x
+    elif (inputs := _from_container(x, expected, slots)) is None:
+        inputs = _from_dataset(x, expected, slots)
     if inputs is None:
         try:
             inputs = _from_frame(x, columns) if hasattr(x, "columns") else Inputs(as_array(x))
@@ -273,14 +192,28 @@ def as_inputs(
         raise InputError(f"There are no rows in {source} (shape {rows.shape}). Give at least one.")
     if len(rows) > MAX_INPUTS:
         raise InputError(f"{len(rows):,} rows are over the limit of {MAX_INPUTS:,}. Give a sample.")
-    return inputs if expected is None else replace(inputs, stored=_shaped(rows, expected, source))
+    if slots.required > 1 and not inputs.packing:
+        names = ", ".join(slots.names[: slots.required])
+        raise InputError(
+            f"The model takes {slots.required} inputs ({names}). Give a dict or tuple."
+        )
+    if inputs.packing and (inputs.scale is not None or inputs.offset is not None):
+        raise InputError("Inputs with several parts take no scale or offset. Scale them first.")
+    if expected is not None and isinstance(expected, Packed) != bool(inputs.packing):
+        raise InputError(
+            f"Each row of {source} is {inputs.shape}, but the model takes {expected} here. Give "
+            "the same parts as at fitting."
+        )
+    if expected is None or inputs.packing:
+        return inputs
+    return replace(inputs, stored=_shaped(rows, expected, source))
 
 
 def warn_if_rescaled(inputs: Inputs, fitted_magnitude: float) -> None:
     """Report inputs whose values are far larger or smaller than those at fitting."""
     magnitude = inputs.magnitude()
     smaller, larger = sorted((magnitude, fitted_magnitude))
-    if smaller > 0 and larger > SCALE_TOLERANCE * smaller:
+    if not inputs.packing and smaller > 0 and larger > SCALE_TOLERANCE * smaller:
         warn(
             f"The values in {inputs.source} reach about {magnitude:.3g}, but those at fitting "
             f"reached about {fitted_magnitude:.3g}. If their units differ, rescale them, "

@@ -13,7 +13,7 @@ from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
 from latentbn.inputs.images import IMAGE_SUFFIXES, has_channels_first, printable, read_images
 from latentbn.inputs.numpy_files import map_npy, npz_keys, open_arrays, read_npz, split_key
-from latentbn.inputs.streams import LABEL_NAMES
+from latentbn.inputs.parts import LABEL_NAMES, Packed, Slots
 from latentbn.inputs.tables import feature_columns, find_column, read_table
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".tab"}
@@ -55,11 +55,13 @@ def _from_table(
                 f"shape {shape}. Adjust them with {spelt('ignore=')} or {spelt('keep=')}."
             )
     labels = [name for name in whole if name.lower() in LABEL_NAMES and name not in features]
+    doubtful = [name for name in features if name.lower() in LABEL_NAMES and name not in keep]
     return Inputs(
         features.to_numpy(float),
         names=[f"line {line}" for line in features.index],
         columns=list(features) if named else None,
         stored_labels=whole[labels[0]].to_numpy() if len(labels) == 1 else None,
+        label_columns=doubtful if shape is None else (),
     )
 
 
@@ -70,20 +72,48 @@ def _from_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
         return replace(inputs, stored=np.moveaxis(inputs.stored, -1, 1))
     inputs = read_images(path, shape, resize)
     folders = [name.rpartition("/")[0].partition("/")[0] for name in inputs.names or []]
-    return replace(inputs, stored_labels=np.array(folders) if all(folders) else None)
+    labels = np.array(folders) if all(folders) else None
+    return replace(inputs, stored_labels=labels, from_images=shape is None)
 
 
-def _from_npz(path: Path, key: str | None) -> Inputs:
+def other_reading(inputs: Inputs, channels_first: bool) -> Inputs | None:
+    """The likelier reading of a file that was opened with no shape to go by, if there is one."""
+    if inputs.from_images and channels_first:
+        return replace(inputs, stored=np.moveaxis(inputs.stored, -1, 1), from_images=False)
+    is_label = np.isin(inputs.columns or (), inputs.label_columns)
+    if not is_label.any() or is_label.all():
+        return None
+    return replace(
+        inputs,
+        stored=inputs.stored[:, ~is_label],
+        columns=np.array(inputs.columns)[~is_label].tolist(),
+        stored_labels=inputs.stored[:, is_label.argmax()] if is_label.sum() == 1 else None,
+        label_columns=(),
+    )
+
+
+def _part_names(keys: Sequence[str], shape: Shape | None, slots: Slots) -> list[str]:
+    """The arrays of an `.npz` that are the parts of one set of inputs, if it has several."""
+    wanted = [part.name for part in shape.parts] if isinstance(shape, Packed) else slots.names
+    names = [key for key in keys if key.lower() not in LABEL_NAMES - {*wanted[: slots.required]}]
+    masked = shape is None and any("mask" in name.lower() for name in names)
+    is_known = len(set(names) & set(wanted)) > 1 or (masked and not slots.names)
+    return names if is_known or len(names) == slots.required else []
+
+
+def _from_npz(path: Path, key: str | None, shape: Shape | None, slots: Slots) -> Inputs:
     """The labels of `x_test` are `y_test`, and those of unnamed inputs have a label's name."""
-    rows = read_npz(path, key)
+    parts = [] if key else _part_names(npz_keys(path), shape, slots)
+    given = open_arrays(path, parts) if len(parts) > 1 else None
+    inputs = Inputs(read_npz(path, key)) if given is None else as_inputs(given, shape, None, slots)
     names = {"y" + key[1:]} if key and key[0] in "xX" else set() if key else LABEL_NAMES
-    labels = [name for name in npz_keys(path) if name.lower() in names]
+    labels = [name for name in npz_keys(path) if name.lower() in names and name not in parts[1:]]
     try:
         found = open_arrays(path, labels)[labels[0]] if len(labels) == 1 else None
     except InputError:  # Labels are a bonus, and object arrays stay unopened.
         found = None
-    fits = found is not None and found.shape[:1] == rows.shape[:1]
-    return Inputs(rows, stored_labels=found if fits else None)
+    fits = found is not None and found.shape[:1] == inputs.stored.shape[:1]
+    return replace(inputs, stored_labels=found if fits else None)
 
 
 def require_scaling(scale: PerChannel, offset: PerChannel) -> None:
@@ -109,6 +139,7 @@ def load_inputs(
     header: bool | None = None,
     encoding: str | None = None,
     keep_gaps: bool = False,
+    slots: Slots | None = None,
 ) -> Inputs:
     r"""Open a file or a folder of inputs. Large ones are read in pieces, as they are needed.
 
@@ -131,6 +162,8 @@ def load_inputs(
         text's encoding.
     keep_gaps
         Let a table's empty cells become NaN, which `incomplete()` finds.
+    slots
+        The model's arguments, which tell the parts in an `.npz`. `analyze` and `check` pass them.
 
     Returns
     -------
@@ -156,7 +189,7 @@ def load_inputs(
     elif suffix == ".npy":
         inputs = Inputs(map_npy(path))
     elif suffix == ".npz":
-        inputs = _from_npz(path, key)
+        inputs = _from_npz(path, key, shape, slots or Slots())
     elif suffix in _TABLE_SUFFIXES:
         table = read_table(path, decimal=decimal, header=header, encoding=encoding)
         inputs = _from_table(table, path, shape, columns, ignore, keep, keep_gaps)
@@ -165,4 +198,4 @@ def load_inputs(
             f"{path} is not .npy, .npz, .csv or a folder of images; convert it to one of these. "
             "Pickles are never opened, since they can run code."
         )
-    return as_inputs(replace(inputs, source=source, scale=scale, offset=offset), shape)
+    return as_inputs(replace(inputs, source=source, scale=scale, offset=offset), shape, None, slots)

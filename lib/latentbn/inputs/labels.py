@@ -9,7 +9,7 @@ import pandas as pd
 
 from latentbn.errors import InputError, listed, spelt, warn
 from latentbn.inputs.numpy_files import map_npy, open_arrays, split_key
-from latentbn.inputs.streams import LABEL_NAMES
+from latentbn.inputs.parts import LABEL_NAMES
 from latentbn.inputs.tables import read_table
 
 SHOWN_NAMES = 12
@@ -64,7 +64,7 @@ def class_numbers(
     if labels.shape != predicted.shape or pd.isna(labels).any():
         raise InputError(
             f"Expected a label for each of the {len(predicted):,} inputs, with none missing; "
-            f"got an array of shape {labels.shape}."
+            f"got an array of shape {labels.shape}, with {pd.isna(labels).sum():,} missing."
         )
     numeric = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)
     whole = labels.dtype.kind == "f" and not (labels % 1).any()

@@ -3,6 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, RejectedError, spelt, warn
 from latentbn.inputs.arrays import Inputs, warn_if_rescaled
+from latentbn.inputs.parts import Packed
 from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.heads import Head
 from latentbn.models.layers import raw_pixel_message, select_layers
@@ -36,7 +38,7 @@ class FittedToModel(ABC):
 
     _file_kind: ClassVar[str]
     model: ModelLike
-    head: str | None = None
+    head: str | int | None = None
     head_: Head | None = None  # set by those that read the model's decisions
     columns_: list[str] | None = None
     _stamp: bytes | None = None
@@ -82,7 +84,7 @@ class FittedToModel(ABC):
         # A form that is already bound would remember the model as it was.
         form = as_model(self.form_.given if bound else self.model, self.head)
         try:
-            difference = self.fingerprint_.difference(form.fingerprint(self.input_shape_))
+            difference = form.difference(self.fingerprint_, self.input_shape_)
         except InputError as error:
             difference = str(error).rstrip(".")
         if difference:
@@ -91,7 +93,8 @@ class FittedToModel(ABC):
                 "fitting, or fit again."
             )
         if isinstance(form, RunnableModel):  # Names are not fingerprinted.
-            select_layers(form, self.input_shape_, self.layers_)
+            with suppress(RejectedError):  # of made-up inputs; then the first real ones will tell
+                select_layers(form, self.input_shape_, self.layers_)
         self._bind(form)
 
     def checked_inputs(self, x: InputsLike) -> Inputs:
@@ -145,6 +148,7 @@ class FittedToModel(ABC):
             "channel_axes": [layer.channel_axis for layer in self.layer_info_],
             "head": self.head_ and asdict(self.head_),
             "input_shape": self.input_shape_,
+            "parts": getattr(self.input_shape_, "parts", None),
             "columns": self.columns_,
             "magnitude": self.magnitude_,
             "n_inputs": self.n_inputs_,
@@ -176,6 +180,8 @@ class FittedToModel(ABC):
 
     def _restore(self, header: dict[str, Any], path: Any) -> None:
         self.layers_, self.input_shape_ = header["layers"], tuple(header["input_shape"])
+        if header.get("parts"):
+            self.input_shape_ = Packed(header["parts"])
         self.magnitude_, self.n_inputs_ = header["magnitude"], header["n_inputs"]
         if header["version"] == 1:
             self._restore_version_1(header["fingerprint"], path)

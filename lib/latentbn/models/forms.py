@@ -4,6 +4,8 @@ No framework is imported that is not in use.
 """
 
 import hashlib
+import re
+import runpy
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -17,11 +19,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from typing_extensions import TypeAliasType
 
-from latentbn.errors import InputError, require_choice
+from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
-from latentbn.models.heads import HEADS
+from latentbn.models.heads import read_head
 from latentbn.models.protocol import Model, digest
+from latentbn.models.runnable import RunnableModel
 from latentbn.models.saved_activations import Activations, ActivationsModel
+from latentbn.models.trial import quoted
 from latentbn.process import claim_process
 
 
@@ -47,9 +51,9 @@ def _is_from(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def as_model(model: Any, head: str | None = None, x: Any = None) -> Model:
+def as_model(model: Any, head: str | int | None = None, x: Any = None) -> Model:
     """A Keras model, a PyTorch module, or None for saved activations such as `x`."""
-    require_choice("head", head, (None, *HEADS))
+    read_head(head)
     if isinstance(model, Model):
         return model
     if model is None:
@@ -68,14 +72,52 @@ def as_model(model: Any, head: str | None = None, x: Any = None) -> Model:
     )
 
 
-def keras_form(model: Any, head: str | None = None) -> Any:
-    """The form of a Keras model, for the attacks."""
-    if not _is_from(getattr(model, "given", model), "keras", "Model"):
+def runnable_form(model: Any, head: str | int | None = None) -> Any:
+    """The form of a Keras model or a PyTorch module, for the attacks."""
+    if getattr(model, "given", model) is None:
         raise InputError(
-            f"The attacks need a Keras model, not {type(model).__name__}. For PyTorch, attack with "
-            "ART or Foolbox, and pass the attacked inputs or their activations to latentbn."
+            "The attacks need a Keras model or a PyTorch module. Activations have no gradient."
         )
     return as_model(model, head)
+
+
+keras_form = runnable_form
+
+
+def names_code(model: Any) -> bool:
+    """Whether `model` is a path that names a Python file, with or without a function."""
+    return isinstance(model, str | PathLike) and bool(re.search(r"\.py(:\w*)?$", str(model)))
+
+
+def call_code(path: str | PathLike) -> Any:
+    """Run the user's file in `file.py:function`, and return what that function returns."""
+    stem, _, name = str(path).rpartition(".py")
+    file, name = Path(f"{stem}.py"), name.lstrip(":")
+    if not file.is_file() or not name:
+        raise InputError(
+            f"{path} must name a Python file and a function in it, as in net.py:build."
+        )
+    if (folder := str(file.resolve().parent)) not in sys.path:
+        sys.path.insert(0, folder)  # for its neighbours, as when Python runs the file
+    try:
+        function = runpy.run_path(str(file), run_name=f"{file.stem}_for_latentbn").get(name)
+        found = function() if callable(function) else None
+    except (Exception, SystemExit) as error:  # The user's code can raise anything.
+        raise InputError(f"Running {path} raised {quoted(error)}.") from error
+    if found is None:
+        raise InputError(f"{file} has no function {name!r} that returns something.")
+    return found
+
+
+def open_model(model: Any) -> Any:
+    """The model in a Keras file, the one that `file.py:function` returns, or `model` itself."""
+    if not isinstance(model, str | PathLike):
+        return model
+    if names_code(model):
+        return call_code(model)
+    from latentbn.models.keras.loading import load_model
+
+    return load_model(Path(model))
 
 
 @dataclass(frozen=True)
@@ -127,9 +169,14 @@ def portable(model: Any, x: Any = None) -> Portable:
     """A Keras file as its bytes; a model of any form, with inputs such as `x`, as it is."""
     if isinstance(model, Portable):
         return model
+    model = call_code(model) if names_code(model) else model
     if isinstance(model, str | PathLike):
         if not Path(model).is_file():
             raise InputError(f"There is no model file {model}. Give a .keras or .h5 file.")
         return PortableModel(Path(model).read_bytes())
     form = as_model(model, x=x)
-    return HeldModel(digest(astuple(form.fingerprint(form.inputs(x).shape))), model)
+    inputs = form.inputs(x)
+    known_by = astuple(fingerprint := form.fingerprint(inputs.shape))
+    if isinstance(form, RunnableModel) and not fingerprint.response:  # Code may differ too.
+        known_by += (form.trial(inputs.shape).response().tolist(),)
+    return HeldModel(digest(known_by), model)

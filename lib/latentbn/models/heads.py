@@ -1,12 +1,13 @@
 """Decide how a model's output becomes class logits, or why it cannot."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, require_choice, spelt, warn
 
 HEADS = ("logits", "softmax", "sigmoid")
 TINY = float(np.finfo(np.float32).tiny)
@@ -16,6 +17,18 @@ _REGRESSION_LOSS = re.compile(
 ENOUGH_INPUTS = 30  # to judge a model by its outputs
 CERTAIN_LOGIT = 5
 MIN_AUTOENCODER_WIDTH = 5
+
+
+def read_head(head: str | int | None) -> tuple[int | None, str | None]:
+    """Which of several outputs the argument `head` picks, and what it says that one is.
+
+    >>> read_head("softmax"), read_head(1), read_head("1:logits")
+    ((None, 'softmax'), (1, None), (1, 'logits'))
+    """
+    number, _, kind = str(head).partition(":")
+    named = (kind or None) if number.isdecimal() else head
+    require_choice("head", named, (None, *HEADS))
+    return int(number) if number.isdecimal() else None, (named and str(named)) or None
 
 
 def _remedy() -> str:
@@ -58,6 +71,16 @@ class Ending:
     intact: bool = False  # Only reshapes and casts follow it.
     loss: str | None = None
     tolerance: float = 1e-4
+
+    def with_input(self, before: np.ndarray | None) -> "Ending":
+        """The ending is intact if a softmax or sigmoid of `before` really gives the output."""
+        output = self.output.reshape(len(self.output), -1)
+        if before is None or before.size != output.size:
+            return self
+        before, allowed = before.reshape(output.shape), max(self.tolerance, 1e-3)
+        candidates = special.softmax(before, axis=1), special.expit(before)
+        intact = any(np.allclose(it, output, atol=allowed, equal_nan=True) for it in candidates)
+        return replace(self, intact=intact, squashing=self.squashing or "softmax")
 
     @property
     def scores(self) -> np.ndarray:

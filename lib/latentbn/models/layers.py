@@ -7,11 +7,12 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from latentbn.errors import InputError, spelt
+from latentbn.errors import InputError, listed, spelt, warn
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.protocol import Layer, Model
 
 N_DEFAULT_LAYERS = 3
+NO_ROWS = "has no row per input, since its output does not grow with the batch"
 _SCALINGS = (
     ("scale=1/255", "for 0 to 1"),
     ("scale=1/127.5 offset=-1", "for -1 to 1"),
@@ -53,10 +54,14 @@ def default_layers(layers: list[Layer]) -> list[Layer]:
     """Up to three hidden layers: the ends of the network's stages, spread over its depth.
 
     A convolutional network gives the output of each of its last stages and its first dense
-    layer, which for the paper's networks is the paper's choice. Saved layers are all taken.
+    layer, which for the paper's networks is the paper's choice. A transformer gives the outputs of
+    blocks at a third, two thirds and all of its depth. Saved layers are all taken.
     """
     if layers and layers[0].kind == "saved":
         return layers
+    if blocks := [layer for layer in layers if layer.attends and len(layer.shape) <= 2]:
+        depths = np.ceil(np.arange(1, N_DEFAULT_LAYERS + 1) * len(blocks) / N_DEFAULT_LAYERS)
+        return [blocks[depth - 1] for depth in np.unique(depths.astype(int))]
     hidden = hidden_layers(layers)
     extents = [tuple(layer.shape[axis] for axis in layer.space) for layer in hidden]
     active = [i for i, layer in enumerate(hidden) if layer.kind == "nonlinear"]
@@ -81,16 +86,36 @@ def default_layers(layers: list[Layer]) -> list[Layer]:
     return [hidden[candidates[round(pick)]] for pick in picks]
 
 
+def _warn_of_left_out(unreadable: dict[Layer, str]) -> None:
+    """Those that see no input, such as a table of positions, are no loss."""
+    lost = [it for it, cause in unreadable.items() if it.has_weights and cause != NO_ROWS]
+    if lost:
+        names = listed([repr(layer.name) for layer in lost], 3)
+        warn(f"The default layers pass over {names}. The first {unreadable[lost[0]]}.")
+
+
 def select_layers(model: Model, shape: tuple[int, ...], names: Sequence[str] | None) -> list[Layer]:
     """The named layers in network order, or the default ones."""
     layers = model.layers(shape)
+    causes = {layer.name: cause for layer, cause in model.unreadable(shape).items()}
+    if not layers:
+        raise InputError(
+            "None of the model's layers is called with a row per input, as in one that was "
+            "exported or traced. Pass the model that it was made from, or save its activations "
+            "as lb.Activations."
+        )
     if names is None:
+        _warn_of_left_out(model.unreadable(shape))
         return default_layers(layers)
     wanted = [names] if isinstance(names, str) else list(names)
     if not wanted:
         raise InputError("The list of layers is empty. Name some, or leave it out for the default.")
     known = [layer.name for layer in layers]
     for name in wanted:
+        if name in causes:
+            raise InputError(
+                f"Layer {name!r} {causes[name]}. Name one that holds it or follows it."
+            )
         if name not in known:
             nested = [path for path in known if path.endswith((f"/{name}", f".{name}"))][:5]
             nearest = nested or difflib.get_close_matches(str(name), known, n=3, cutoff=0)

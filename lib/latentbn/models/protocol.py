@@ -12,7 +12,8 @@ import numpy as np
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs, Shape
-from latentbn.models.heads import Ending, Head
+from latentbn.inputs.parts import Slots
+from latentbn.models.heads import Ending, Head, read_head
 
 # A "block" holds other layers, "scaling" brings raw values to scale, and "reordering" moves axes.
 Kind = Literal["block", "nonlinear", "pooling", "scaling", "reordering", "saved", "other"]
@@ -74,6 +75,7 @@ class Layer:
     channel_axis: int | None = None
     kind: Kind = field(default="other", compare=False)
     has_weights: bool = field(default=False, compare=False)
+    attends: bool = field(default=False, compare=False)  # It is one block of a transformer.
 
     @property
     def space(self) -> tuple[int, ...]:
@@ -119,6 +121,7 @@ class Reader(NamedTuple):
 
     call: Callable[..., list[np.ndarray]]
     widest: int
+    in_threads: bool = True  # whether other threads than the user's may call it
 
 
 class Model(ABC):
@@ -127,8 +130,8 @@ class Model(ABC):
     Resampling and input gradients are extras, which `RunnableModel` adds.
     """
 
-    def __init__(self, given: Any, head: str | None) -> None:
-        self.given, self.named_head = given, head
+    def __init__(self, given: Any, head: str | int | None) -> None:
+        self.given, (self.output_number, self.named_head) = given, read_head(head)
 
     @abstractmethod
     def inputs(
@@ -156,14 +159,30 @@ class Model(ABC):
         """The shape of one input, if the model states it."""
         return None
 
+    def slots(self) -> Slots:
+        """The model's arguments, for inputs with several parts."""
+        return Slots()
+
+    def difference(self, fitted: Fingerprint, shape: tuple[int, ...]) -> str | None:
+        """How this model differs from the one that `fitted` was taken of, if it does."""
+        return fitted.difference(self.fingerprint(shape))
+
     def stamp(self) -> bytes:
         """A summary of the weights, cheap enough to take at every use."""
         return b""
 
     def why_unreadable(self, name: str) -> str | None:
-        """For a layer that exists but is not among `layers`: the cause and the remedy."""
+        """For a layer that exists but never runs under its name: the cause and the remedy."""
         return None
+
+    def unreadable(self, shape: tuple[int, ...]) -> dict[Layer, str]:
+        """The layers that run but are not among `layers`, each with the cause."""
+        return {}
 
     def head(self, shape: tuple[int, ...]) -> Head:
         """How the output becomes logits. Anything but a classifier is refused."""
         return self.ending(shape).head(self.named_head)
+
+    def n_classes(self, shape: tuple[int, ...]) -> int:
+        """The number of logits."""
+        return max(2, self.ending(shape).scores.shape[1])

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from latentbn.errors import InputError, warn
 from latentbn.inputs.arrays import Inputs, Shape, as_inputs
 from latentbn.inputs.numpy_files import open_arrays
-from latentbn.inputs.streams import LABEL_NAMES
+from latentbn.inputs.parts import LABEL_NAMES
 from latentbn.models.heads import ENOUGH_INPUTS, Ending, Head
 from latentbn.models.protocol import Fingerprint, Layer, Model, Probe, Reader
 from latentbn.storage import HEADER, read_archive, write_archive
@@ -147,7 +147,7 @@ class ActivationsInputs(Inputs):
 class ActivationsModel(Model):
     """The form that looks layers up. `example` shows which there are."""
 
-    def __init__(self, example: Any, head: str | None) -> None:
+    def __init__(self, example: Any, head: str | int | None) -> None:
         super().__init__(None, head)
         # Only a little is kept, since a fitted object should not hold on to its inputs.
         few = None if example is None else self.inputs(example).at_most(128, 0)

@@ -17,8 +17,8 @@ from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.heads import Head
 from latentbn.models.layers import select_layers
 from latentbn.models.protocol import Model, Probe, Reader
-from latentbn.models.runnable import first_line
 from latentbn.models.saved_activations import ActivationsInputs
+from latentbn.models.trial import quoted
 from latentbn.progress import progress
 
 RECORDING_BYTES_IN_MEMORY = 1 << 28
@@ -78,6 +78,11 @@ class Recording(Inputs):
         """The (inputs, features) values of whatever made the recording."""
         return self.of(self.reader)
 
+    def predicted(self) -> tuple[np.ndarray, int]:
+        """Each input's class, and the number of classes. The logits are never all in memory."""
+        blocks = map(self.logits, spans(len(self), MAX_BATCH))
+        return np.concatenate([z.argmax(axis=1) for z in blocks]), self.logits(slice(1)).shape[1]
+
     def logits(self, rows: Rows = ALL) -> np.ndarray:
         """The (inputs, classes) logits."""
         return self.of(next(key for key in self.readings if isinstance(key, Head)), rows)
@@ -108,7 +113,7 @@ class Tap:
         self, model: Model, shape: tuple[int, ...], probes: Sequence[Probe | Head]
     ) -> None:
         self.model, self.shape, self.probes = model, shape, tuple(probes)
-        self._reader = cache(partial(model.reader, shape))  # Tracing a graph takes time.
+        self._reader = cache(model.reader)  # Tracing a graph takes time.
 
     def batches(
         self, inputs: Inputs, index: np.ndarray | None = None, also: Probes = ()
@@ -116,15 +121,23 @@ class Tap:
         """Yield the readings, then those of `also`, for all inputs or for those in `index`."""
         probes = self.probes + also
         if isinstance(inputs, Recording) and inputs.readings.keys() >= set(probes):
-            readings, size = partial(_recalled, probes, inputs), MAX_BATCH
+            readings, size, in_threads = partial(_recalled, probes, inputs), MAX_BATCH, True
         else:
-            reader = self._reader(probes)
+            # Inputs with a mask may be longer or shorter than those that the probes came from.
+            reader = self._reader(inputs.packing or self.shape, probes)
+            in_threads = reader.in_threads
             readings, size = partial(_computed, reader, probes, inputs), batch_size(reader)
         parts = spans(len(inputs if index is None else index), size // BATCHES_AT_ONCE)
+        batches = (
+            span if index is None else index[span] for span in progress(parts, "forward pass")
+        )
+        if not in_threads:
+            yield from map(readings, batches)
+            return
         started: deque[Future[list[np.ndarray]]] = deque()
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
-            for span in progress(parts, "forward pass"):
-                started.append(pool.submit(readings, span if index is None else index[span]))
+            for rows in batches:
+                started.append(pool.submit(readings, rows))
                 if len(started) > BATCHES_AT_ONCE:
                     yield started.popleft().result()
             yield from (batch.result() for batch in started)
@@ -161,11 +174,14 @@ def _run(reader: Reader, inputs: Inputs, rows: Rows) -> list[np.ndarray]:
         if len(numbers) == 1:
             raise InputError(
                 f"The model rejects {inputs.name(numbers[0])} of {inputs.source}: "
-                f"{first_line(error)}. Remove or repair it."
+                f"{quoted(error)}. Remove or repair it."
             ) from error
         for half in np.array_split(numbers, 2):
             _run(reader, inputs, half)
-        raise
+        raise InputError(
+            f"The model rejects a batch of {len(numbers)} inputs, though it takes each half of it: "
+            f"{quoted(error)}."
+        ) from error
 
 
 def _require_finite(reading: np.ndarray, probe: Probe | Head, inputs: Inputs, rows: Rows) -> None:
@@ -178,7 +194,7 @@ def _require_finite(reading: np.ndarray, probe: Probe | Head, inputs: Inputs, ro
         )
 
 
-def logits(model: ModelLike, x: InputsLike, *, head: str | None = None) -> np.ndarray:
+def logits(model: ModelLike, x: InputsLike, *, head: str | int | None = None) -> np.ndarray:
     """A classifier's scores before the softmax or sigmoid, whatever the model ends in.
 
     Parameters
@@ -188,7 +204,8 @@ def logits(model: ModelLike, x: InputsLike, *, head: str | None = None) -> np.nd
     x
         Inputs, in any form that `Abstraction.fit` takes.
     head
-        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
+        number picks one of several outputs.
 
     Returns
     -------

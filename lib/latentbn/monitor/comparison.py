@@ -114,7 +114,11 @@ def effect_size(rows: np.ndarray, size: int) -> float:
 def share_p_values(
     before: np.ndarray, n_before: int, after: np.ndarray, n_after: int
 ) -> np.ndarray:
-    """Fisher's exact test of each pair of counts: twice its smaller tail, times their number."""
+    """The central exact test of each pair of counts, times their number.
+
+    It doubles the smaller of Fisher's two one-sided p-values. SciPy's two-sided test sums the
+    unlikelier tables instead, and can differ.
+    """
     law = n_before + n_after, before + after, n_after
     tail = np.minimum(stats.hypergeom.cdf(after, *law), stats.hypergeom.sf(after - 1, *law))
     return np.minimum(2 * tail * len(tail), 1)

@@ -34,6 +34,11 @@ def as_sequences(batch: np.ndarray, kind: str) -> np.ndarray:
 def input_kind(inputs: Inputs, layers: Sequence[Layer]) -> str:
     """Tell "images", "tokens", a "table", "sequences" and other "arrays" apart, by the inputs and
     all the model's layers."""
+    if inputs.packing:
+        first = inputs.packing.parts[0]
+        if first.dtype == "int64" and len(first.shape) == 1:
+            return "tokens"
+        inputs = inputs.at_most(MAX_INPUTS, 0).first_part()
     sample, shape = inputs.sample(), inputs.shape
     stepwise = [layer for layer in layers if len(layer.shape) == 2 and layer.has_weights]
     if len(shape) == 1:
@@ -98,9 +103,12 @@ class InputSummary:
     @classmethod
     def of(cls, inputs: Inputs, kind: str, columns: Sequence[str] | None) -> "InputSummary":
         """Summarise a bounded sample of `inputs`."""
-        few, sample = inputs.at_most(MAX_INPUTS, 0), inputs.sample()
+        few = inputs.at_most(MAX_INPUTS, 0).first_part()
+        sample = (few if inputs.packing else inputs).sample()
         blocks = map(few.take, spans(len(few), 1 + BLOCK_VALUES // sample[0].size))
         table = pd.concat([_measured(block, kind, columns) for block in blocks]).astype(float)
+        if inputs.packing and kind == "tokens":  # With a mask, padding is no token.
+            table["number of distinct tokens"] -= table["length without padding"] < few.shape[0]
         limits = [float(sample.min()), float(sample.max())]
         return cls(kind, len(few), limits, list(table), [*table.mean()], [*table.std(ddof=0)])
 

@@ -57,7 +57,8 @@ class Monitor(FittedToModel):
     random_state
         Seeds what is drawn at random.
     head
-        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid".
+        What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
+        number picks one of several outputs.
 
     Examples
     --------
@@ -85,7 +86,7 @@ class Monitor(FittedToModel):
         model: ModelLike,
         layers: Sequence[str] | None = None,
         random_state: int | None = 0,
-        head: str | None = None,
+        head: str | int | None = None,
     ) -> None:
         self.model = model
         self.layers = layers
@@ -124,6 +125,7 @@ class Monitor(FittedToModel):
                 )
         rng = np.random.default_rng(self.random_state)
         working_width = 6 * max(layer.width("mean") for layer in layers)  # float64 copies
+        working_width += 3 * form.n_classes(inputs.shape)  # the logits, and their two parts
         sample = fitting_rows(probes, len(inputs), working_width, rng)
         fitting = inputs if sample is None else inputs.subset(sample)
         pooled = _named(probes, Tap(form, inputs.shape, [*probes, head]).read(fitting))
@@ -163,6 +165,7 @@ class Monitor(FittedToModel):
         most = comparison.MAX_REFERENCE_INPUTS
         self.reference_, self.class_counts_, scores = self._read(inputs, most)
         self.calibration_ = np.sort(scores)
+        statistics.warn_of_near_copies(self.reference_.residuals)
         if inputs.shape:  # Saved activations come without their inputs.
             kind = input_kind(inputs, self.form_.layers(self.input_shape_))
             self.input_summary_ = InputSummary.of(inputs, kind, self.columns_)
@@ -175,7 +178,8 @@ class Monitor(FittedToModel):
     def _pooled(self, inputs: Inputs) -> Iterator[Pooled]:
         probes = self.probes(self.layer_info_)
         # In large blocks: NumPy's threads keep spinning after a product, and slow the network.
-        size = 1 + BLOCK_VALUES // sum(probe.layer.width("mean") for probe in probes)
+        width = sum(probe.layer.width("mean") for probe in probes) + len(self.gaussians_[0].means)
+        size = 1 + BLOCK_VALUES // width
         for span in progress(spans(len(inputs), size), "scoring"):
             yield _named(probes, self._tap.read(inputs, np.arange(*span.indices(len(inputs)))))
 

@@ -10,14 +10,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from latentbn.models.protocol import Layer
-from latentbn.monitor.surprise import ClassGaussians, logit_margin
+from latentbn.monitor.surprise import MAX_EXACT_WIDTH, ClassGaussians, logit_margin
 from latentbn.storage import Arrays
 
 OUTPUT = "(output)"
 LOGITS = OUTPUT, None
 # (layer, pooling) -> (inputs, channels), with the logits under LOGITS
 Pooled = Mapping[tuple[str, str | None], np.ndarray]
-MAX_DIRECTIONS, MAX_EXACT_WIDTH = 200, 1_024
+MAX_DIRECTIONS = 200
 MAX_ROWS, MAX_VALUES = 10_000, 1 << 25
 KNEE_SHARE = 0.01  # of the layer's mean, added before a logarithm so that zeros stay finite
 # Bits that a node may have before it adds to the score. Clean inputs often have a few, which would
@@ -60,7 +60,9 @@ class View:
         values, logits, basis = view._rows(sample), sample[LOGITS], None
         if values.shape[1] > MAX_EXACT_WIDTH:
             scaler = StandardScaler()
-            axes = randomized_svd(scaler.fit_transform(values), MAX_DIRECTIONS, random_state=0)[2]
+            axes = randomized_svd(
+                scaler.fit_transform(values), MAX_DIRECTIONS, n_iter=2, random_state=0
+            )[2]
             basis = (axes / scaler.scale_).T.astype(np.float32)
             values = values @ basis
         full = ClassGaussians.fit(values, logits.argmax(axis=1), logits.shape[1])

@@ -1,12 +1,15 @@
 """The statistics of single inputs: surprise, p-values, and what makes a calibration valid."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 from scipy import stats
 from sklearn.covariance import ledoit_wolf
+from sklearn.metrics import pairwise_distances
+from sklearn.utils.extmath import randomized_svd
 
 from latentbn.errors import InputError, warn
 
@@ -15,6 +18,15 @@ SLOPE_CUTS = 3
 MAX_EXACT_SPLITS = 20_000
 MAX_KEPT = 50_000
 HARMLESS_SHARE, MANY_REPEATS = 0.02, 0.1
+MAX_EXACT_WIDTH, WIDE_AXES = 1_024, 400
+MIN_NEIGHBOURS, NEAR = 4, 0.5
+NEAR_BY_CHANCE = 0.25  # Independent inputs come close to it only in one or two dimensions.
+
+
+_COPIES = (
+    "Many of the clean inputs are exact repeats or near copies, such as augmentations or frames of "
+    "a video. If they are not independent draws, the p-values will be too small: keep one of each."
+)
 
 
 def halving_cuts(values: np.ndarray) -> np.ndarray:
@@ -73,6 +85,22 @@ def logit_margin(logits: np.ndarray) -> np.ndarray:
     return top[:, -1] - top[:, -2]
 
 
+def _wide_whitening(rows: np.ndarray) -> np.ndarray:
+    """The leading axes get their own variances, and all other directions share their mean.
+
+    This is probabilistic PCA (Tipping and Bishop, 1999), and needs no full eigendecomposition.
+    """
+    (n_rows, width), count = rows.shape, min(WIDE_AXES, len(rows) // 4)
+    _, lengths, axes = randomized_svd(rows, count, n_iter=1, random_state=0)
+    variances = lengths**2 / n_rows
+    rest = max(
+        (np.einsum("ij,ij->", rows, rows) / n_rows - variances.sum()) / (width - count), 1e-3
+    )
+    whitening = (axes.T * (np.maximum(variances, rest) ** -0.5 - rest**-0.5)) @ axes
+    whitening[np.diag_indices(width)] += rest**-0.5
+    return whitening
+
+
 @dataclass(frozen=True)
 class ClassGaussians:
     """A Gaussian per class with one shared covariance, as a whitening map and whitened means."""
@@ -90,8 +118,12 @@ class ClassGaussians:
         residuals = rows - means[classes]
         spread = residuals.std(axis=0)
         spread = np.maximum(spread, 1e-2 * spread.mean() + 1e-6 * (np.abs(rows).max() or 1))
-        values, vectors = np.linalg.eigh(ledoit_wolf(residuals / spread, assume_centered=True)[0])
-        whitening = vectors / np.sqrt(np.maximum(values, 1e-6)) / spread[:, None]
+        if rows.shape[1] > MAX_EXACT_WIDTH:
+            whitening = _wide_whitening((residuals / spread).astype(np.float32)) / spread[:, None]
+        else:
+            covariance = ledoit_wolf(residuals / spread, assume_centered=True)[0]
+            values, vectors = np.linalg.eigh(covariance)
+            whitening = vectors / np.sqrt(np.maximum(values, 1e-6)) / spread[:, None]
         return cls(whitening.astype(np.float32), (means @ whitening).astype(np.float32))
 
     def distances(self, whitened: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -132,7 +164,25 @@ def require_apart(fitting: np.ndarray, calibration: np.ndarray) -> None:
             )
         repeated = max(repeated, by_chance / 2)
     if repeated > MANY_REPEATS:
-        warn(
-            "Many of the clean inputs are exact repeats. If they are copies and not independent "
-            "draws, the p-values will be too small: remove the copies."
-        )
+        warn(_COPIES)
+
+
+def near_copies(rows: np.ndarray) -> float:
+    """The share of rows whose nearest neighbour is far nearer than their other neighbours foretell.
+
+    Among independent draws in any dimension, the distance grows as much from the first neighbour to
+    the k-th as from the k-th to the k²-th. Among copies, it grows much more in the first stretch.
+    """
+    k = math.isqrt(len(rows) // 2)
+    if k < MIN_NEIGHBOURS:
+        return 0.0
+    distances = np.partition(pairwise_distances(rows.astype(float)), [1, k, k * k], axis=1)
+    first, middle, far = distances[:, [1, k, k * k]].T + 1e-12
+    # The cube and the factor leave room for chance.
+    return float(np.mean(first / middle < NEAR * (middle / far) ** 3))
+
+
+def warn_of_near_copies(layers: Sequence[np.ndarray]) -> None:
+    """Warn if a layer's values show inputs that are nearly the same, such as frames of a video."""
+    if any(near_copies(rows) > NEAR_BY_CHANCE + 0.5 / len(rows) ** 0.5 for rows in layers):
+        warn(_COPIES)

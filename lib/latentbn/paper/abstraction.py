@@ -12,7 +12,7 @@ from latentbn.atomic import write_text
 from latentbn.errors import require_choice, require_count, warn
 from latentbn.models.fitted import fitting_rows
 from latentbn.models.forms import InputsLike, ModelLike
-from latentbn.models.heads import require_decisions
+from latentbn.models.heads import Head, require_decisions
 from latentbn.models.protocol import Probe
 from latentbn.models.tap import Probes, Recording, Tap
 from latentbn.paper import extraction as extract
@@ -93,7 +93,7 @@ class Abstraction(LatentFeatures):
     pooling: str | None = None
     random_state: int | None = 0
     smoothing: float = 0.0
-    head: str | None = None
+    head: str | int | None = None
 
     _file_kind = "abstraction"
 
@@ -136,7 +136,11 @@ class Abstraction(LatentFeatures):
         probes = [Probe(layer, self.pooling) for layer in layers]
         rng = np.random.default_rng(self.random_state)
         kernel_width = 2 * extract.N_LANDMARKS * (self.extraction == "rbf_kpca")
-        sample = fitting_rows(probes, len(inputs), kernel_width, rng)
+        needs_logits = self.extraction == extract.DISCRIMINANT or any(
+            isinstance(it, Head) for it in also
+        )
+        n_logits = form.n_classes(inputs.shape) if needs_logits else 0
+        sample = fitting_rows(probes, len(inputs), kernel_width + n_logits, rng)
         rows, classes = np.arange(len(inputs)) if sample is None else sample, None
         self.head_ = form.head(inputs.shape) if self.extraction == extract.DISCRIMINANT else None
         heads = (self.head_,) if self.head_ else ()

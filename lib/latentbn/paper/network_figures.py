@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from latentbn.drawing import PALETTE, draw_input, panels, shared_legend
-from latentbn.inputs.images import is_image
+from latentbn.inputs.images import channels_last, is_image
 
 KEPT, SHIFTED = PALETTE[0], PALETTE[3]
 TILES = 17  # pictures along each side of a feature plane
@@ -109,7 +109,7 @@ def input_plane(x: np.ndarray, features: np.ndarray, cuts: Sequence[np.ndarray])
     ax, points = figure.subplots(), _plane(features)
     low, high = np.quantile(points, [0.005, 0.995], axis=0)
     tile = np.where(high > low, high - low, 1) / TILES
-    if not is_image(x[0]):
+    if not is_image(channels_last(x)[0]):
         ax.scatter(points[:, 0], points[:, 1], 8, linewidth=0)
     else:
         # One picture per tile, that of the input nearest to its centre, so that none overlap.
@@ -117,7 +117,7 @@ def input_plane(x: np.ndarray, features: np.ndarray, cuts: Sequence[np.ndarray])
         order = np.argsort(np.abs(offsets - 0.5).sum(axis=1))
         for row in order[np.unique(tiles[order], axis=0, return_index=True)[1]]:
             (left, bottom), (right, top) = (low + (tiles[row] + k) * tile for k in (0.04, 0.96))
-            picture = (np.squeeze(x[row]) - x.min()) / np.ptp(x)
+            picture = (np.squeeze(channels_last(x)[row]) - x.min()) / np.ptp(x)
             ax.imshow(picture, "gray_r", extent=(left, right, bottom, top), aspect="auto", zorder=2)
     for draw, edges in zip((ax.axvline, ax.axhline), (cuts[0], cuts[:2][-1]), strict=True):
         for edge in edges:

@@ -12,8 +12,10 @@ import pandas as pd
 
 from latentbn.attacks import ATTACKS
 from latentbn.attacks.cached import attack_plan, attacked_images
+from latentbn.attacks.checks import require_one_array
 from latentbn.cache import Task, run_cached
 from latentbn.errors import InputError, require_choice, require_count, warn
+from latentbn.inputs.arrays import Inputs
 from latentbn.models.fitted import fitting_rows
 from latentbn.models.forms import InputsLike, ModelLike, Portable, as_model, portable
 from latentbn.models.layers import raw_pixel_message, select_layers
@@ -61,6 +63,13 @@ class Draw:
 
     identity: str
     arrays: Arrays = field(repr=False)
+
+
+def _in_memory(inputs: Inputs, rows: Any) -> Any:
+    """Some rows as an array, which the cache knows by its values. Parts keep their packing."""
+    return (
+        Inputs(inputs.take(rows), packing=inputs.packing) if inputs.packing else inputs.take(rows)
+    )
 
 
 def _fit_draw(model: Portable, x: Any, plan: dict[str, Any], seed: int) -> Arrays:
@@ -137,7 +146,9 @@ class Grid:
 
     def fitting_inputs(self, run: int) -> Any:
         """The inputs that a run is fitted on."""
-        return self._fitting.take(drawn_rows(len(self._fitting), self._n_fit, self._seeds[run]))
+        return _in_memory(
+            self._fitting, drawn_rows(len(self._fitting), self._n_fit, self._seeds[run])
+        )
 
     @cached_property
     def draws(self) -> list[Draw]:
@@ -149,10 +160,12 @@ class Grid:
         results = run_cached(tasks, f"{self.dataset} extractors")
         return [Draw(t.entry().stem, arrays) for t, arrays in zip(tasks, results, strict=True)]
 
-    def checked(self, x: Any) -> Any:
+    def checked(self, x: Any, paired: bool = False) -> Any:
         """All of `x` in memory, in the shape and with the columns of the fitting inputs."""
         inputs = self._form.inputs(x, self._fitting.shape, self._fitting.columns)
-        return inputs.take(slice(None))
+        if paired:
+            inputs.require_in_order("their changed copies")
+        return _in_memory(inputs, slice(None))
 
     def network(self, run: int, extraction: str, discretisation: dict[str, Any]) -> Discretised:
         """The cuts and the fitted network of one abstraction."""
@@ -214,7 +227,7 @@ def sweep(
     Parameters
     ----------
     model
-        As for `Abstraction`, or the path of a Keras file.
+        As for `Abstraction`, or the path of a Keras file, or `file.py:function`.
     x_fit, x_clean
         The inputs to fit on, and those to attack.
     attacks
@@ -254,8 +267,8 @@ def sweep(
     if not isinstance(shifted, Mapping | None):
         raise InputError("shifted must be a dict from names to changed copies of x_clean.")
     grid = Grid(model, x_fit, layers, n_features, n_intervals, extractions, runs, **options)
-    clean = grid.checked(x_clean)
-    own = {str(name): grid.checked(x) for name, x in (shifted or {}).items()}
+    clean = grid.checked(x_clean, paired=bool(shifted))
+    own = {str(name): grid.checked(x, paired=True) for name, x in (shifted or {}).items()}
     for name, x in own.items():
         if name in plan:
             raise InputError(f"{name!r} is both an attack and a shifted set. Rename the set.")
@@ -266,5 +279,7 @@ def sweep(
             )
     if not plan and not own:
         raise InputError("There is nothing to compare x_clean with. Give attacks, or shifted.")
+    if plan and isinstance(clean, Inputs):
+        require_one_array(clean.shape)
     moved = {name: attacked_images(grid.model, name, clean, **plan[name]) for name in plan}
     return grid.distances(clean, moved | own)

@@ -14,13 +14,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentbn import errors
+from latentbn.atomic import atomic_path, write_text
 from latentbn.decisions.classes import class_profiles
 from latentbn.decisions.importance import importance
 from latentbn.decisions.network import DecisionNetwork, deciding_layer
 from latentbn.errors import InputError, LatentbnWarning, listed, spelt, warn
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.fitted import MAX_NEURONS
-from latentbn.models.forms import InputsLike, ModelLike, as_model
+from latentbn.models.forms import InputsLike, ModelLike, as_model, names_code
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.models.protocol import Layer, Model
 from latentbn.models.tap import ALL, Probes, Recording
@@ -31,6 +32,7 @@ from latentbn.paper.intervals import encode
 from latentbn.report import folder, sources
 from latentbn.report.folder import Manifest
 from latentbn.report.page import Findings, render_report
+from latentbn.report.words import Tokenizer, Words, open_tokenizer
 from latentbn.storage import csv_text
 
 HELD_OUT_SHARE = 0.25
@@ -39,18 +41,24 @@ FINE_CALIBRATION_INPUTS = 100
 MAX_RANKING_INPUTS = 500  # Resampling costs a forward pass per feature.
 MAX_SENSITIVITY_INPUTS = 20_000
 MAX_DECISION_INPUTS = 10_000
+_FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning)
 
 
 @contextmanager
 def _kept_notes() -> Iterator[list[str]]:
     """Yield a list that holds the block's warnings once it ends, so the report can repeat them."""
     notes: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", LatentbnWarning)
-        yield notes
-    notes += dict.fromkeys(str(w.message) for w in caught if w.category is LatentbnWarning)
-    for note in notes:
-        warn(note)
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", LatentbnWarning)
+            yield notes
+    finally:
+        for text, found in {str(it.message): it for it in caught}.items():
+            notes += [text] * (not issubclass(found.category, _FOR_DEVELOPERS))
+            if found.category is LatentbnWarning:
+                warn(text)
+            else:
+                warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
 
 
 def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inputs]:
@@ -95,8 +103,10 @@ def _check_inputs(form: Model, inputs: Inputs) -> None:
 def _class_names(inputs: Inputs, parts: Sequence[Recording], asked_for: bool) -> list[str] | None:
     """From the labels of all `parts` of the inputs, since one part alone may lack a class."""
     in_order = replace(inputs, index=np.concatenate([part.numbers(ALL) for part in parts]))
-    logits = np.vstack([part.logits() for part in parts])
-    return sources.true_classes(in_order, logits, None, asked_for)[1]
+    predicted, sizes = zip(*(part.predicted() for part in parts), strict=True)
+    return sources.labelled_classes(in_order, np.concatenate(predicted), sizes[0], None, asked_for)[
+        1
+    ]
 
 
 def _findings(
@@ -130,11 +140,13 @@ def _findings(
 
 def _copy_model(model: Any, bn: Abstraction, scratch: Path) -> str | None:
     """The name of the model's copy, for a Keras model that loads with no code of its own."""
-    if sources.is_path(model):
+    if sources.is_path(model) and not names_code(model):
         name = "model.h5" if h5py.is_hdf5(model) else "model.keras"
-        return shutil.copyfile(model, scratch / name).name
+        with atomic_path(scratch / name) as partial:
+            shutil.copyfile(model, partial)
+        return name
     copy = scratch / "model.keras"
-    if hasattr(bn.form_, "logits_function"):
+    if hasattr(bn.form_, "version_1_fingerprint"):
         with (
             suppress(InputError, NotImplementedError, TypeError, ValueError),
             warnings.catch_warnings(),
@@ -152,8 +164,8 @@ def _write(found: Findings, model: Any, scratch: Path) -> Manifest:
     for name, table in found.tables.items():
         if isinstance(table.columns, pd.MultiIndex):
             table = table.set_axis([f"{layer}:{j}" for layer, j in table.columns], axis=1)
-        (scratch / f"{name}.csv").write_text(csv_text(table, index=True), encoding="utf-8")
-    (scratch / folder.REPORT).write_text(render_report(found), encoding="utf-8")
+        write_text(scratch / f"{name}.csv", csv_text(table, index=True))
+    write_text(scratch / folder.REPORT, render_report(found))
     bn = found.bn
     bn.save(scratch / folder.ABSTRACTION)
     found.monitor.save(scratch / folder.MONITOR)
@@ -182,8 +194,9 @@ def analyze(
     n_features: int = 3,
     n_intervals: int | None = None,
     pooling: str | None = "auto",
-    head: str | None = None,
+    head: str | int | None = None,
     random_state: int = 0,
+    tokenizer: Tokenizer | str | Path | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
     """Do what `latentbn analyze` does: write a report on a model, with all that `check` needs.
@@ -192,6 +205,7 @@ def analyze(
     ----------
     model
         A Keras model or its file, a PyTorch module, or None if `x` holds saved `Activations`.
+        `file.py:function` runs that file, and takes the model that the function returns.
     x
         Clean inputs, or their file.
     out
@@ -208,6 +222,9 @@ def analyze(
         "none", "mean", or "auto", which averages over space only if the layers are too wide.
     random_state
         Seeds what is drawn at random.
+    tokenizer
+        For token inputs, so that the report shows words: anything with a method `decode`, a list
+        with each token's word, or `file.py:function` that returns either.
     **reading
         The options of `load_inputs`, such as `scale`.
 
@@ -227,8 +244,11 @@ def analyze(
     """
     errors.require_count("random_state", random_state, 0, 2**32 - 1)
     errors.require_count("n_features", n_features, 1)
+    Abstraction(
+        None, None, extraction, n_features, 2 if n_intervals is None else n_intervals
+    ).check_settings()
     out, reading, seed = Path(out), sources.given_options(reading), random_state
-    x = sources.open_activations(x) if model is None else x
+    x, tokenizer = sources.open_activations(x) if model is None else x, open_tokenizer(tokenizer)
     form = as_model(sources.open_model(model), head, x)
     with folder.staged(out):
         pass  # A folder that cannot be written should stop us now, not after the work.
@@ -261,6 +281,7 @@ def analyze(
         asked_for = labels is not None or calibration_labels is not None
         classes = _class_names(inputs, parts[:1] if calibration else parts, asked_for)
         found = _findings(_title(model, inputs), bn, network, *parts, classes, asked_for, notes)
+        found = replace(found, words=Words.of(network, tokenizer))
     with folder.staged(out) as scratch:
         folder.commit(scratch, out, replace(_write(found, model, scratch), reading=reading))
     return found.tables["importance"]

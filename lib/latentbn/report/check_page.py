@@ -14,6 +14,7 @@ from latentbn.paper.intervals import encode
 from latentbn.paper.network_figures import network_drawing
 from latentbn.report.html import embedded, render, table_html
 from latentbn.report.verdict import Changes, feature_changes, p_text, token_text, value_text
+from latentbn.report.words import Words
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 6
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES, MAX_TOKENS, MAX_CELLS = 20, 8, 3, 40, 3
@@ -27,8 +28,10 @@ def _furthest_cells(row: np.ndarray, usual: InputSummary) -> str:
     )
 
 
-def _examples(found: Changes, rows: np.ndarray, usual: InputSummary | None) -> dict[str, str]:
-    """Some inputs with their predictions, as a `picture` or as a `table`."""
+def _examples(
+    found: Changes, rows: np.ndarray, usual: InputSummary | None, words: Words | None
+) -> dict[str, Any]:
+    """Some inputs with their predictions, as a `picture`, a `table`, or `texts` under `columns`."""
     chosen = found.table.iloc[rows]
     shown = chosen[["input"]].assign(
         predicted=chosen["predicted"].map(found.class_name),
@@ -38,7 +41,10 @@ def _examples(found: Changes, rows: np.ndarray, usual: InputSummary | None) -> d
     )
     if usual is None:
         return {"table": table_html(shown.set_index("input"))}
-    x = found.inputs.take(rows)
+    if words:
+        lines = words.lines(found.inputs.subset(rows))
+        return {"columns": list(shown), "texts": list(zip(shown.to_numpy(), lines, strict=True))}
+    x = found.inputs.subset(rows).first_part().take(slice(None))
     if usual.kind == "table":
         shown["furthest from their means"] = [_furthest_cells(row, usual) for row in x]
     elif usual.kind == "tokens":
@@ -62,6 +68,8 @@ def _classes(found: Changes) -> dict[str, Any]:
         return {"table": table_html(table), "partial": len(counts) > MAX_CLASSES}
     classes = found.comparison.classes
     gaps = (classes["batch"] - classes["calibration"]).abs()
+    if len(classes) > MAX_CLASSES:  # Those that are never predicted would fill the table.
+        gaps = gaps[classes["batch"] + classes["calibration"] > 0]
     kept = classes.loc[gaps.nlargest(MAX_CLASSES).index].sort_index()
     columns = {
         "calibration inputs": found.monitor.class_counts_[kept.index],
@@ -78,7 +86,7 @@ def _classes(found: Changes) -> dict[str, Any]:
     }
 
 
-def _features(found: Changes, usual: InputSummary | None) -> dict[str, Any]:
+def _features(found: Changes, usual: InputSummary | None, words: Words | None) -> dict[str, Any]:
     bn, (before, now) = found.bn, found.interval_counts()
     summary, changes = bn.summary(), feature_changes(before, now)
     shade = changes["share moved"].where(changes["p_value"] <= found.alpha, 0)
@@ -92,7 +100,7 @@ def _features(found: Changes, usual: InputSummary | None) -> dict[str, Any]:
         rows = inside[np.argsort(values[inside, column], kind="stable")]
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), N_FEATURE_EXAMPLES)).astype(int)]
         about = {"name": name, "interval": grown, **shares[name].loc[grown]}
-        examples.append(about | _examples(found, rows, usual))
+        examples.append(about | _examples(found, rows, usual, words))
     columns = {
         "node": summary["node"].to_numpy(),
         "share moved": changes["share moved"].map("{:.0%}".format),
@@ -120,7 +128,7 @@ def _statistics(before: InputSummary, now: InputSummary) -> str:
     return table_html(pd.DataFrame(columns).rename_axis("statistic"))
 
 
-def render_check(found: Changes, lines: Sequence[str]) -> str:
+def render_check(found: Changes, lines: Sequence[str], words: Words | None = None) -> str:
     """The page, which opens with the `lines` that `check` prints."""
     use_style()
     before, now = found.input_summaries()
@@ -137,11 +145,12 @@ def render_check(found: Changes, lines: Sequence[str]) -> str:
         f"Check of {Path(found.inputs.source).name or found.inputs.source}",
         found=found,
         lines=lines,
+        has_words=bool(words),
         kind=usual and usual.kind,
         statistics=before and now and _statistics(before, now),
         nodes=nodes,
         classes=_classes(found),
-        features=_features(found, usual),
-        unusual=_examples(found, unusual, usual),
-        drawn=usual and _examples(found, drawn, usual),
+        features=_features(found, usual, words),
+        unusual=_examples(found, unusual, usual, words),
+        drawn=usual and _examples(found, drawn, usual, words),
     )

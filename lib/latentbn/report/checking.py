@@ -1,5 +1,6 @@
 """`check`: test new inputs against a saved analysis, in one pass over them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ from scipy import special
 
 from latentbn.atomic import require_output_file, write_text
 from latentbn.decisions.generation import reached_cells
+from latentbn.decisions.network import DecisionNetwork
 from latentbn.errors import InputError, require_choice, spelt
 from latentbn.inputs.arrays import Inputs, spans
+from latentbn.inputs.files import require_scaling
 from latentbn.inputs.numpy_files import split_key
 from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.tap import MAX_BATCH, Probes, Recording
@@ -21,8 +24,18 @@ from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.analyses import coverage, uncovered
 from latentbn.report import sources
-from latentbn.report.folder import ABSTRACTION, FILES, MONITOR, Manifest
+from latentbn.report.folder import (
+    ABSTRACTION,
+    DECISION_NETWORK,
+    FILES,
+    MANIFEST,
+    MONITOR,
+    Manifest,
+    snapshot,
+)
 from latentbn.report.verdict import Changes, verdict
+from latentbn.report.words import Tokenizer, Words, open_tokenizer
+from latentbn.storage import read_archive
 
 TESTS = ("any", "unusual")
 
@@ -52,25 +65,57 @@ def _model_of(folder: Path, manifest: Manifest, model: Any) -> Any:
     if manifest.model is None:
         raise InputError(
             f"{folder} was made from {manifest.form}, whose code is never stored or run. Pass it "
-            "again, in Python: lb.check(folder, x_new, model=...)."
+            "again: lb.check(folder, x_new, model=...), or latentbn check --model file.py:function."
         )
-    return sources.open_model(folder / manifest.model)
+    from latentbn.models.keras.loading import load_model  # Unlike open_model, it runs no code.
+
+    return load_model(folder / manifest.model)
+
+
+def _fits(manifest: Manifest, bn: Abstraction, monitor: Monitor) -> bool:
+    """Whether the manifest, which is text that can be edited, agrees with the archives."""
+    names, kept = manifest.class_names, manifest.calibration
+    with suppress(KeyError, TypeError, ValueError):
+        require_scaling(*map(sources.given_options(manifest.reading).get, ("scale", "offset")))
+        if manifest.version == 1:
+            return True
+        counts = [np.array(row, int) for row in kept["interval_counts"]]
+        return (
+            manifest.columns == bn.columns_
+            and (not names or len(set(names)) == len(names) == len(monitor.class_counts_))
+            and [row.shape for row in counts] == [(size,) for size in bn.network_.sizes]
+            and all(row.min() >= 0 and row.sum() == kept["n_inputs"] for row in counts)
+            and kept["n_correct"] in (None, *range(kept["n_inputs"] + 1))
+        )
+    return False
+
+
+def _opened(
+    folder: Path, model: Any, with_network: bool
+) -> tuple[Manifest, Abstraction, Monitor, DecisionNetwork | None]:
+    with snapshot(folder) as (manifest, copy):
+        form, file = (
+            as_model(_model_of(copy, manifest, model), _head_of(copy)),
+            copy / DECISION_NETWORK,
+        )
+        bn, monitor = Abstraction.load(copy / ABSTRACTION, form), Monitor.load(copy / MONITOR, form)
+        network = DecisionNetwork.load(file, form) if with_network and file.exists() else None
+    if not _fits(manifest, bn, monitor):
+        raise InputError(
+            f"{folder / MANIFEST} is damaged: it does not agree with the rest of the folder. Undo "
+            "any edit, or run analyze again."
+        )
+    return manifest, bn, monitor, network
+
+
+def _head_of(folder: Path) -> Any:
+    with read_archive(folder / MONITOR, "monitor") as (header, _):
+        return header["settings"].get("head")
 
 
 def open_analysis(folder: Path, model: Any = None) -> tuple[Manifest, Abstraction, Monitor]:
     """The parts of a whole analysis. A mixture of two is refused."""
-    manifest = Manifest.read(folder)
-    if foreign := manifest.foreign(folder):
-        raise InputError(
-            f"{folder / foreign[0]} is missing, damaged or from another analysis than the rest of "
-            "the folder. Run analyze again."
-        )
-    form = as_model(_model_of(folder, manifest, model))
-    return (
-        manifest,
-        Abstraction.load(folder / ABSTRACTION, form),
-        Monitor.load(folder / MONITOR, form),
-    )
+    return _opened(folder, model, with_network=False)[:3]
 
 
 def _complete(inputs: Inputs, skip: bool) -> Inputs:
@@ -91,7 +136,11 @@ def _complete(inputs: Inputs, skip: bool) -> Inputs:
 
 def require_free(option: str, target: Path | None, folder: Path, *given: Any) -> None:
     """Refuse an output that would replace a part of the analysis, or a file among `given`."""
-    parts = [folder / name for name in filter(None, [*FILES, Manifest.read(folder).model])]
+    parts = [
+        *(folder / name for name in FILES),
+        *folder.glob("model*.keras"),
+        *folder.glob("model*.h5"),
+    ]
     files = [split_key(path)[0] for path in given if sources.is_path(path)]
     require_output_file(option, target, [*files, *parts])
 
@@ -108,7 +157,9 @@ def _per_input(
         table["predicted_name"] = np.array(manifest.class_names)[table["predicted"]]
     if inputs.labels is None:
         return table
-    truth, _ = sources.true_classes(inputs, inputs.logits(), manifest.class_names, asked_for)
+    truth, _ = sources.labelled_classes(
+        inputs, *inputs.predicted(), manifest.class_names, asked_for
+    )
     return table if truth is None else table.assign(label=truth)
 
 
@@ -122,6 +173,7 @@ def check(
     labels: ArrayLike | Path | None = None,
     report: str | Path | None = None,
     skip_incomplete: bool = False,
+    tokenizer: Tokenizer | str | Path | None = None,
     **reading: Any,
 ) -> Check:
     """Do what `latentbn check` does: test whether new inputs have shifted from an analysis's.
@@ -134,6 +186,7 @@ def check(
         The new inputs, or their file.
     model
         Needed again for a PyTorch module, and for a Keras model with code of its own.
+        `file.py:function` runs that file.
     alpha
         The test's level: the share of clean batches that raise an alarm.
     test
@@ -144,6 +197,8 @@ def check(
         A file for a page about the batch.
     skip_incomplete
         Leave out inputs with gaps, and count them.
+    tokenizer
+        As for `analyze`: with it, the page shows words.
     **reading
         The options of `load_inputs`, where `x_new` is not to be read as `analyze` read its inputs.
 
@@ -166,9 +221,9 @@ def check(
     if not 0 < alpha < 1:
         raise InputError(f"{spelt('alpha')} must lie between 0 and 1, not {alpha}.")
     require_choice("test", test, TESTS)
-    page = None if report is None else Path(report)
+    page, tokenizer = None if report is None else Path(report), open_tokenizer(tokenizer)
     require_free(spelt("report"), page, Path(out), x_new, labels, model)
-    manifest, bn, monitor = open_analysis(Path(out), model)
+    manifest, bn, monitor, network = _opened(Path(out), model, with_network=page is not None)
     reading = sources.given_options(manifest.reading) | sources.given_options(reading)
     given = sources.open_inputs(
         bn.form_, x_new, reading, bn.input_shape_, manifest.columns, labels, keep_gaps=True
@@ -193,8 +248,8 @@ def check(
         f"{covered['bfxcov']:.3f}; {covered['reached_cells']:.1%} of table cells reached, "
         f"{len(uncovered(bn, inputs))} of {bn.network_.sizes.sum()} intervals not reached."
     )
-    if report is not None:
+    if page is not None:
         from latentbn.report.check_page import render_check  # The plotting libraries load slowly.
 
-        write_text(report, render_check(found, lines))
+        write_text(page, render_check(found, lines, Words.of(network, tokenizer)))
     return Check(found.shifted, p_value, table, covered, n_skipped, lines, comparison)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import shutil
+import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -10,13 +12,19 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from latentbn.atomic import clear_leftovers, scratch_path
-from latentbn.errors import InputError, LaterFormatError, spelt
+from latentbn.atomic import atomic_path, clear_leftovers, scratch_path, write_text
+from latentbn.errors import InputError, LaterFormatError, WriteError, spelt, warn
 from latentbn.storage import FORMAT_VERSION, HEADER, require_format
 
 MANIFEST = "analysis.json"
 ABSTRACTION, MONITOR, REPORT = "abstraction.npz", "monitor.npz", "report.html"
 DECISION_NETWORK = "decision_network.npz"
+EARLIER = "earlier"
+_NUMBERS, _NAMES = int | float | list, str | list
+_OPTION_TYPES: dict[str, Any] = {
+    "scale": _NUMBERS, "offset": _NUMBERS, "resize": int, "ignore": _NAMES, "keep": _NAMES,
+    "decimal": str, "header": int, "encoding": str,
+}  # fmt: skip
 ARCHIVES = (ABSTRACTION, MONITOR, DECISION_NETWORK)
 TABLES = ("importance.csv", "sensitivity.csv", "pairwise.csv", "class_importance.csv")
 FILES = (*ARCHIVES, REPORT, *TABLES, MANIFEST)
@@ -45,7 +53,7 @@ class Manifest:
 
     def write(self, folder: Path) -> None:
         text = json.dumps({"format": "latentbn.analysis"} | asdict(self), indent=1)
-        (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+        write_text(folder / MANIFEST, text + "\n")
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
@@ -68,14 +76,60 @@ class Manifest:
             ]
             if any(Path(name).name != name for name in names):
                 raise KeyError("a path in place of a name")
+            manifest._require_types()
         except (KeyError, TypeError, AttributeError, json.JSONDecodeError, UnicodeError) as error:
             raise InputError(f"{path} is damaged ({error!r}). Run analyze again.") from error
         return manifest
 
+    def _require_types(self) -> None:
+        texts = [self.columns or [], self.class_names or [], [self.form, self.model or ""]]
+        fine = {
+            "names": all(type(it) is list and all(type(one) is str for one in it) for it in texts),
+            "reading": all(
+                isinstance(value, _OPTION_TYPES[name] | None)
+                for name, value in self.reading.items()
+            ),
+            "calibration": isinstance(self.calibration, dict),
+            "checksums": self.version == 1
+            or {ABSTRACTION, MONITOR, self.model or MONITOR} <= self.checksums.keys(),
+        }
+        if wrong := [name for name, is_fine in fine.items() if not is_fine]:
+            raise TypeError(f"wrong {wrong[0]}")
+
+    def needed(self) -> list[str]:
+        """The files that `check` reads."""
+        names = (ABSTRACTION, MONITOR, self.model) if self.version == 1 else self.checksums
+        return [name for name in names if name and (name.endswith(".npz") or name == self.model)]
+
     def foreign(self, folder: Path) -> list[str]:
         """The files that `check` needs and that are missing, changed or from another analysis."""
-        needed = [name for name in self.checksums if name.endswith(".npz") or name == self.model]
-        return [name for name in needed if checksum(folder / name) != self.checksums[name]]
+        if self.version == 1:  # It has no checksums, but any later analysis has marked its files.
+            return [name for name in ARCHIVES if _mark(folder / name) is not None]
+        return [name for name in self.needed() if checksum(folder / name) != self.checksums[name]]
+
+
+@contextmanager
+def snapshot(folder: Path) -> Iterator[tuple[Manifest, Path]]:
+    """Yield the manifest, and a private copy of the files that it needs.
+
+    Each file is read once, and the copy is what is verified, so `analyze` may run meanwhile.
+    """
+    manifest = Manifest.read(folder)
+    with tempfile.TemporaryDirectory() as name:
+        copy = Path(name)
+        for needed in manifest.needed():
+            with suppress(FileNotFoundError, IsADirectoryError):
+                shutil.copyfile(folder / needed, copy / needed)
+        try:
+            if foreign := manifest.foreign(copy):
+                raise InputError(
+                    f"{folder / foreign[0]} is missing, damaged or from another analysis than the "
+                    "rest of the folder. Run analyze again, or wait if it is running."
+                )
+            yield manifest, copy
+        except InputError as error:
+            error.args = (str(error).replace(name, str(folder)),)
+            raise
 
 
 def _from_archive(path: Path, key: str, member: str | None = None) -> Any:
@@ -109,11 +163,26 @@ def _looks_written_by_us(path: Path) -> bool:
     return content.startswith(b"layer,component,") or b"<small>Made by latentbn" in content
 
 
+def _is_version_1(folder: Path) -> bool:
+    with suppress(InputError):
+        return Manifest.read(folder).version == 1
+    return (folder / MANIFEST).exists() and _archive_version(folder / MONITOR) == 1
+
+
+def _keep_unverified(folder: Path, own: set[str]) -> None:
+    """Format 1 has no checksums to tell whether its report and tables were edited."""
+    for name in own & {REPORT, *TABLES}:
+        if not _is_taken(kept := folder / EARLIER / name):
+            with atomic_path(kept) as partial:
+                shutil.copyfile(folder / name, partial)
+    warn(f"The earlier report and tables may hold edits, and are kept in {folder / EARLIER}.")
+
+
 def own_files(folder: Path) -> set[str]:
     """The files in `folder` that an analysis wrote.
 
-    In a whole analysis they are those that still have their checksums. In one that is damaged,
-    half replaced or of format 1, they are known by their content.
+    They are those that still have their checksums. In a folder that is damaged or half replaced,
+    the files that nobody edits are known by their content, and in one of format 1 all are.
     """
     try:
         manifest = Manifest.read(folder)
@@ -130,9 +199,9 @@ def own_files(folder: Path) -> set[str]:
     }
     if manifest and manifest.checksums and not manifest.foreign(folder):
         return own | {MANIFEST}
-    was_version_1 = (folder / MANIFEST).exists() and _archive_version(folder / MONITOR) == 1
-    if manifest or marks or was_version_1:
-        own |= {n for n in FILES if (folder / n).is_file() and _looks_written_by_us(folder / n)}
+    if manifest or marks or _is_version_1(folder):
+        names = FILES if _is_version_1(folder) else (*ARCHIVES, MANIFEST)
+        own |= {n for n in names if (folder / n).is_file() and _looks_written_by_us(folder / n)}
     return own
 
 
@@ -162,7 +231,12 @@ def staged(folder: Path) -> Iterator[Path]:
     try:
         with scratch_path(folder / MANIFEST) as scratch:
             scratch.mkdir()
-            yield scratch
+            try:
+                yield scratch
+            except WriteError as error:  # The user knows no scratch folder.
+                raise WriteError(
+                    str(error).replace(str(scratch.absolute()), str(folder))
+                ) from error
     finally:
         if not existed:
             with suppress(OSError):
@@ -183,6 +257,8 @@ def commit(scratch: Path, folder: Path, manifest: Manifest) -> None:
             archive.comment = json.dumps({"id": uuid.uuid4().hex, "checksums": checksums}).encode()
     checksums |= {name: checksum(scratch / name) for name in ARCHIVES}
     replace(manifest, model=model, checksums=checksums).write(scratch)
+    if _is_version_1(folder):
+        _keep_unverified(folder, own)
     for name in (*ARCHIVES, *others):
         (scratch / name).replace(folder / name)
     for name in own - {MANIFEST, *checksums}:

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from latentbn import __version__
-from latentbn.drawing import PALETTE
+from latentbn.drawing import PALETTE, save_figure
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.images import channels_last, is_image, printable
 from latentbn.report.verdict import token_text
@@ -34,7 +34,7 @@ def image_source(kind: str, content: bytes) -> str:
 def embedded(figure: Figure) -> str:
     """A figure as the `src` of an image."""
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=110, metadata={"Software": None})
+    save_figure(figure, picture, format="png", dpi=110, metadata={"Software": None})
     return image_source("png", picture.getvalue())
 
 

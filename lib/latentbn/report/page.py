@@ -13,15 +13,15 @@ from latentbn.decisions.network import DecisionNetwork
 from latentbn.decisions.plots import importance_bars
 from latentbn.drawing import use_style
 from latentbn.errors import listed
-from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.images import channels_last
 from latentbn.models.tap import Recording
 from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.network_figures import network_drawing
 from latentbn.paper.sensitivity_figures import pairwise_heatmaps
-from latentbn.report.html import Painter, Tile, embedded, render, table_html
+from latentbn.report.html import MAX_TOKENS, Painter, Tile, embedded, render, table_html
 from latentbn.report.verdict import share_text
+from latentbn.report.words import Words
 
 N_COLUMNS, MAX_ERROR_ROWS = 5, 8
 MAX_DRAWN_FEATURES = 18
@@ -44,6 +44,7 @@ class Findings:
     notes: list[str]
     network: DecisionNetwork
     profiles: list[ClassProfile]
+    words: Words | None = None
 
     @property
     def names(self) -> list[str]:
@@ -89,7 +90,10 @@ def _column_table(found: Findings, profile: ClassProfile, maps: np.ndarray) -> d
 
 
 def _pictures(found: Findings, profile: ClassProfile, painter: Painter) -> dict[str, Any]:
-    shown, maps = profile.shown, profile.maps
+    if found.words:
+        typical: Any = profile.shown.subset(np.arange(len(profile.shown))[: classes.N_TYPICAL])
+        return {"texts": found.words.lines(typical)}
+    shown, maps = profile.shown.first_part(), profile.maps
     if maps is not None and painter.kind == "table":
         return {"columns": _column_table(found, profile, maps)}
     x = shown.take(slice(None))
@@ -170,27 +174,38 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
         "cards": cards,
         "shortcuts": [card for card in cards if card["profile"].shortcut],
         "n_searched": sum(map(classes.is_searched, mapped)),
-        "has_gradient": found.network.has_gradient(),
+        "has_gradient": _has_maps(found),
+        "has_words": bool(found.words),
+        "has_parts": bool(found.held.packing),
         "has_maps": bool(mapped),
         "limits": classes,
         "errors": errors,
     }
 
 
+def _has_maps(found: Findings) -> bool:
+    return not found.held.packing and found.network.has_gradient()
+
+
 def _painter(found: Findings) -> Painter | None:
     if not found.held.shape:  # Saved activations come without their inputs.
         return None
-    return Painter(found.examples, found.network.has_gradient())
+    return Painter(found.examples.first_part(), _has_maps(found))
 
 
-def _extremes(painter: Painter, examples: Inputs, values: np.ndarray) -> list[list[Tile]]:
+def _extremes(found: Findings, painter: Painter, values: np.ndarray) -> list[list[Tile]]:
     """The inputs with the lowest values, and those with the highest."""
     order, count = np.argsort(values, kind="stable"), min(EXAMPLES_PER_END, len(values) // 2)
-    ends = examples.subset(order[:count]), examples.subset(order[-count:])
-    return [
-        [painter.input(one, end.name(row)) for row, one in enumerate(end.take(slice(None)))]
-        for end in ends
-    ]
+
+    def tiles(end: Recording) -> list[Tile]:
+        names = map(end.name, range(len(end)))
+        if not found.words:
+            return list(map(painter.input, end.first_part().take(slice(None)), names))
+        lines = ([word.text for word in line] for line in found.words.lines(end, weighed=False))
+        texts = (" ".join(line[:MAX_TOKENS]) + " …" * (len(line) > MAX_TOKENS) for line in lines)
+        return [Tile(name, text=text) for name, text in zip(names, texts, strict=True)]
+
+    return [tiles(found.examples.subset(rows)) for rows in (order[:count], order[-count:])]
 
 
 def render_report(found: Findings) -> str:
@@ -215,7 +230,7 @@ def render_report(found: Findings) -> str:
     painter, extremes = _painter(found), {}
     if painter:
         pairs = zip(labels, features.T, strict=True)
-        extremes = {label: _extremes(painter, examples, values) for label, values in pairs}
+        extremes = {label: _extremes(found, painter, values) for label, values in pairs}
     return render(
         "report.html.jinja",
         f"Latent features of {found.title}",

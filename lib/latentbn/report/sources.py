@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.errors import InputError, warn
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.files import load_inputs, require_scaling
 from latentbn.inputs.labels import class_numbers, read_labels
+from latentbn.models.forms import open_model as open_model
 from latentbn.models.protocol import Model
 from latentbn.models.saved_activations import Activations, ActivationsInputs, ActivationsModel
 
@@ -21,15 +22,6 @@ READING = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "
 def is_path(value: Any) -> bool:
     """Whether `value` names a file."""
     return isinstance(value, str | PathLike)
-
-
-def open_model(model: Any) -> Any:
-    """The Keras model in a file, or `model` itself."""
-    if not is_path(model):
-        return model
-    from latentbn.models.keras.loading import load_model
-
-    return load_model(model)
 
 
 def open_activations(x: Any) -> Any:
@@ -61,18 +53,28 @@ def open_inputs(
         x = open_activations(x)
     elif is_path(x):
         shape = shape or form.input_shape()
-        x = load_inputs(x, shape, columns=columns, keep_gaps=keep_gaps, **reading)
+        x = load_inputs(
+            x, shape, columns=columns, keep_gaps=keep_gaps, slots=form.slots(), **reading
+        )
     inputs = form.inputs(x, shape, columns)
     if inputs.scale is None and inputs.offset is None:
         require_scaling(reading.get("scale"), reading.get("offset"))
         inputs = replace(inputs, scale=reading.get("scale"), offset=reading.get("offset"))
+        inputs = form.inputs(inputs, shape, columns)  # The model is tried on scaled rows.
     if labels is None:
         return inputs
+    inputs.require_in_order(spelt("labels"))
     labels = read_labels(Path(labels), len(inputs)) if is_path(labels) else np.asarray(labels)
     if labels.shape[:1] != (len(inputs),):
         raise InputError(
             f"There are {len(inputs):,} inputs in {inputs.source}, but the labels have shape "
             f"{labels.shape}. Give one label per input, in the same order."
+        )
+    given, own = labels.astype(str), np.asarray(inputs.labels).astype(str)
+    if given.ndim == own.ndim == 1 and sorted(given) == sorted(own) and (given != own).any():
+        raise InputError(
+            f"The labels that come with {inputs.source} are those that were given, but in another "
+            f"order, as after a shuffle. Leave out {spelt('labels=')}."
         )
     stored = np.zeros((len(inputs.stored), *labels.shape[1:]), labels.dtype)
     stored[inputs.numbers(slice(None))] = labels
@@ -82,6 +84,17 @@ def open_inputs(
 def true_classes(
     inputs: Inputs, logits: np.ndarray, names: Sequence[str] | None, asked_for: bool
 ) -> tuple[np.ndarray | None, list[str] | None]:
+    """`labelled_classes`, from the inputs' logits."""
+    return labelled_classes(inputs, logits.argmax(axis=1), logits.shape[1], names, asked_for)
+
+
+def labelled_classes(
+    inputs: Inputs,
+    predicted: np.ndarray,
+    n_classes: int,
+    names: Sequence[str] | None,
+    asked_for: bool,
+) -> tuple[np.ndarray | None, list[str] | None]:
     """The inputs' class numbers and the classes' names, as far as their labels tell.
 
     Labels that merely came with the inputs are dropped, with a note, if they do not fit the model.
@@ -90,7 +103,7 @@ def true_classes(
     if inputs.labels is None:
         return None, known
     try:
-        numbers, found = class_numbers(inputs.labels, logits.argmax(axis=1), logits.shape[1], names)
+        numbers, found = class_numbers(inputs.labels, predicted, n_classes, names)
     except InputError as error:
         if asked_for:
             raise

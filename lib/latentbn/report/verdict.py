@@ -97,7 +97,7 @@ class Changes:
 def feature_changes(before: list[np.ndarray], now: list[np.ndarray]) -> pd.DataFrame:
     """Per feature: the share of inputs that would have to change interval, and a p-value.
 
-    Each interval and each cut gets Fisher's exact test, with a correction for their number.
+    Each interval and each cut gets the central exact test, with a correction for their number.
     """
     rows = []
     for old, new in zip(before, now, strict=True):

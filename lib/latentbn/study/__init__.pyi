@@ -15,7 +15,11 @@ from latentbn.drawing import (
     input_grid as input_grid,
 )
 from latentbn.inputs.images import channels_last as channels_last
-from latentbn.models.forms import keras_form as keras_form
+from latentbn.models.forms import (
+    as_model as as_model,
+    keras_form as keras_form,
+    open_model as open_model,
+)
 from latentbn.models.keras.backend import tf as tf
 from latentbn.monitor.comparison import (
     MAX_REFERENCE_INPUTS as MAX_REFERENCE_INPUTS,
@@ -49,6 +53,7 @@ from latentbn.paper.sensitivity_figures import (
 from latentbn.paper.shift_figures import APPENDIX_GROUPS as APPENDIX_GROUPS
 from latentbn.paper.sweep import Grid as Grid, discretisations as discretisations
 from latentbn.progress import progress as progress
+from latentbn.report.sources import open_inputs as open_inputs
 from latentbn.study.benchmarks import (
     foolbox_peer as foolbox_peer,
     measure as measure,

@@ -60,7 +60,7 @@ def find_layout(path: Path, lines: list[str], header: bool | None, decimal: str 
     if not records:
         raise InputError(f"{path} is empty. It needs one row per example.")
     rows = _sample(records, separator)
-    start, has_header = _find_start(records, rows)
+    start, has_header = _find_start(records, rows, told=bool(header))
     if header is None and not has_header and _is_numeric_header(rows[start:]):
         has_header = True
         warn(f"{path}, line {records[start].line}, was read as column names, not as a row.")
@@ -140,13 +140,21 @@ def _fitness(lines: list[str], separator: str) -> float:
     return fitness * {" ": 0.3, ",": 0.9}.get(separator, 1)
 
 
-def _find_start(records: list[Record], rows: list[list[str]]) -> tuple[int, bool]:
+def _find_start(records: list[Record], rows: list[list[str]], told: bool) -> tuple[int, bool]:
     """The number of the table's first row, and whether that row is plainly a header."""
     filled = [sum(map(bool, row)) for row in rows]
     numbers = [sum(map(is_number, row)) for row in rows]
     usual_filled, usual_numbers = statistics.median_high(filled), statistics.median_high(numbers)
-    if usual_numbers == 0 and not any(numbers):
-        return filled.index(max(filled)), True
+
+    def spans_table(i: int) -> bool:
+        """As in a survey, which names a question's first column. A title stays at the left."""
+        reaches = any(rows[i][max(1, (len(rows[-1]) - 1) // 2) :]) or (told and filled[i] > 2)
+        return filled[i] > 1 and reaches and not numbers[i] and len(rows[i]) == len(rows[-1])
+
+    fullest = filled.index(max(filled))
+    sparse = fullest > 0 and spans_table(fullest - 1)
+    if usual_numbers == 0 and (sparse or not any(numbers)):
+        return fullest - sparse, True
 
     def is_data(i: int) -> bool:
         gaps = sum(map(is_missing, rows[i])) - rows[i].count("")
@@ -162,6 +170,7 @@ def _find_start(records: list[Record], rows: list[list[str]]) -> tuple[int, bool
         for i in range(first_data)
         if filled[i] >= usual_filled - 1 and (len(rows[i]) > 1 or usual_filled == 1)
     ] or [i for i in range(first_data) if 2 * filled[i] > usual_filled]
+    candidates = candidates or list(filter(spans_table, range(first_data)))
     if not candidates:
         return first_data % len(rows), False
 

@@ -21,6 +21,7 @@ from latentbn.inputs.tables.layout import Layout, find_layout
 from latentbn.inputs.tables.numbers import MARKS, marks_shown, parse_number
 
 _NO_MARK = "\x01"  # as pandas' decimal mark, it leaves every fraction as text for a closer look
+_SETTLING = re.compile(r".*\..*|[$£¥₹]\d+")
 MAX_BYTES = 4 * 10**9
 _PROBE_BYTES = 1 << 16
 _BYTE_ORDER_MARKS = {
@@ -65,7 +66,13 @@ def read_table(
         texts = _parse(path, layout, usecols=unsure, dtype=object)
         distinct = {number: texts[number].dropna().unique() for number in unsure}
         shown = {number: set(marks_shown(cells)) for number, cells in distinct.items()}
-        in_file = set(mark or "").union(*shown.values())
+        # A column of text, such as answers of the form "1,2", says nothing about numbers.
+        numeric = [
+            n
+            for n in unsure
+            if all(numbers.is_number(c) or numbers.is_missing(c) for c in distinct[n])
+        ]
+        in_file = set(mark or "").union(*(shown[number] for number in numeric))
         for number in unsure:
             marks = {decimal} if decimal else shown[number] or in_file
             table[number] = _convert(path, texts[number].rename(names[number]), marks)
@@ -89,9 +96,12 @@ def _likely_mark(layout: Layout) -> str | None:
     """The decimal mark that the first rows show, or None if they leave it open."""
     cells = set(chain.from_iterable(layout.sample))
     shown = set(marks_shown(cells))
-    # Between commas 1.234 is a plain decimal, but a quoted "1,234" proves nothing.
+    # Between commas 1.234 is a plain decimal. A quoted "1,234" proves nothing, unless it stands
+    # beside such a decimal, or beside a whole amount such as $349.
     if not shown and layout.separator == ",":
-        return None if any("," in cell and numbers.is_number(cell) for cell in cells) else "."
+        found = list(filter(numbers.is_number, cells))
+        is_open = any("," in it for it in found) and not any(map(_SETTLING.fullmatch, found))
+        return None if is_open else "."
     return shown.pop() if len(shown) == 1 else None
 
 

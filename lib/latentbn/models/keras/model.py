@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.errors import InputError
-from latentbn.inputs.arrays import Inputs, Shape, as_inputs
+from latentbn.inputs.arrays import Shape
+from latentbn.inputs.parts import Packed, Slots
 from latentbn.models.heads import Ending, Head
 from latentbn.models.keras import tracing
 from latentbn.models.keras.backend import keras, tf
 from latentbn.models.keras.fingerprint import digests, version_1_fingerprint
 from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
-from latentbn.models.runnable import Hook, RunnableModel, Trial, first_line, trial_inputs
+from latentbn.models.runnable import Hook, RunnableModel
+from latentbn.models.trial import Pass, Trial, seen, trial_inputs
 
 _L = keras.layers
 _CHANNELS_LAST = (_L.Dense, _L.Embedding, _L.RNN, _L.MultiHeadAttention)
@@ -45,10 +46,12 @@ def _channel_axis(layer: keras.Layer, rank: int) -> int | None:
     return -1 if layout or isinstance(inner, _CHANNELS_LAST) else None
 
 
-def _single(outputs: list[Any]) -> Any:
-    if len(outputs) != 1:
-        raise InputError(f"The model has {len(outputs)} outputs. Wrap it to keep the class scores.")
-    return outputs[0]
+def _attends(layer: keras.Layer) -> bool:
+    """Whether it is the innermost layer that holds an attention layer."""
+    inner = layer._flatten_layers(include_self=False, recursive=False)
+    return "Attention" not in type(layer).__name__ and any(
+        "Attention" in type(part).__name__ for part in inner
+    )
 
 
 class KerasModel(RunnableModel):
@@ -57,20 +60,28 @@ class KerasModel(RunnableModel):
     xp = keras.ops
 
     def input_shape(self) -> Shape | None:
-        tensors = getattr(self.given, "inputs", None)
-        if tensors and len(tensors) > 1:
-            raise InputError(
-                f"The model takes {len(tensors)} inputs. Wrap it in a model that takes one array."
-            )
-        return tuple(tensors[0].shape[1:]) if tensors else None
+        tensors = getattr(self.given, "inputs", None) or []
+        return tuple(tensors[0].shape[1:]) if len(tensors) == 1 else None
 
-    def inputs(
-        self, x: Any, shape: Shape | None = None, columns: Sequence[str] | None = None
-    ) -> Inputs:
-        inputs = as_inputs(x, shape or self.input_shape(), columns)
-        if not self.given.built:  # A model with no Input is built for `x`.
-            self.given(inputs.take(slice(1)), training=False)
-        return inputs
+    def slots(self) -> Slots:
+        if not (tensors := getattr(self.given, "inputs", None)):
+            return Slots()
+        given = getattr(self.given, "input", None)
+        names = tuple(sorted(given) if isinstance(given, dict) else (x.name for x in tensors))
+        return Slots(names, len(names), len(names), takes_others=False)
+
+    def constant(self, array: np.ndarray) -> Any:
+        return array
+
+    def _arguments(self, x: Any, shape: tuple[int, ...]) -> Any:
+        """The batch as the model is called with it."""
+        if not isinstance(shape, Packed):
+            return x
+        split = shape.split(x, keras.ops)
+        named = {part.name: tf.cast(split[part.name], part.dtype) for part in shape.parts}
+        if names := self.slots().names:
+            return keras.tree.pack_sequence_as(self.given.input, [named[name] for name in names])
+        return tuple(named[str(i)] for i in range(len(named))) if "0" in named else named
 
     def why_unreadable(self, name: str) -> str | None:
         for outer, layer in tracing.named_layers(self.given).items():
@@ -81,72 +92,81 @@ class KerasModel(RunnableModel):
                 )
         return None
 
-    def _run_trial(self, shape: tuple[int, ...]) -> Trial:
-        x, found, sizes, types = trial_inputs(shape), [], [], set()
+    def _pass(self, shape: tuple[int, ...], rows: np.ndarray) -> Pass:
+        x, found, types = self._arguments(tf.constant(rows), shape), {}, set()
+        if not self.given.built:  # A model with no Input is built for `x`.
+            self.given(x, training=False)
 
         def note(name: str, layer: keras.Layer, output: Any) -> Any:
             types.add(output.dtype)
-            if output.shape[:1] == len(x):
-                own = tuple(output.shape[1:])
-                axis = _channel_axis(layer, len(own))
-                found.append(Layer(name, own, axis, _kind(layer), bool(layer.weights)))
-                if layer.weights:
-                    sizes.append(float(np.sqrt(np.mean(output.numpy().astype(float) ** 2))))
+            own = tuple(output.shape)
+            axis = _channel_axis(layer, len(own) - 1)
+            described = Layer(name, own, axis, _kind(layer), bool(layer.weights), _attends(layer))
+            real = isinstance(output, tf.Tensor) and output.dtype not in (tf.string, tf.complex64)
+            found[name] = seen(described, output.numpy().astype("f") if real else None, len(rows))
             return output
 
         layers = tracing.named_layers(self.given)
         hooks = {name: partial(note, name, layer) for name, layer in layers.items()}
-        try:
-            outputs = tracing.run(self.given, tf.constant(x), dict(hooks))
-        except (ValueError, tf.errors.OpError) as error:
-            raise InputError(
-                f"The model does not take inputs of shape {shape}: {first_line(error)}."
-            ) from error
-        half = bool(types & {tf.float16, tf.bfloat16})
-        return Trial(found, sizes, [np.asarray(out).astype(np.float32) for out in outputs], half)
+        outputs = [np.asarray(out).astype("f") for out in tracing.run(self.given, x, dict(hooks))]
+        return Pass(found, outputs, bool(types & {tf.float16, tf.bfloat16}))
 
-    def _traced_output(self, shape: tuple[int, ...]) -> Any:
-        outputs: list[Any] = []
-        tracing.Compiled(lambda x: outputs.extend(tracing.run(self.given, x, {})), shape)
-        return _single(outputs)
+    def _passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
+        passes = [self._pass(shape, rows) for rows in batches]
+        return (
+            [it._replace(half_precision=True) for it in passes]
+            if self.rounds_coarsely()
+            else passes
+        )
 
-    def ending(self, shape: tuple[int, ...]) -> Ending:
-        trial, output = self.trial(shape), self._traced_output(shape)
-        intact = tracing.before_squashing(output) is not None
-        squashing = tracing.squashing(output) or ("softmax" if intact else None)
-        loss, tolerance = tracing.loss_name(self.given), 0.02 if trial.half_precision else 1e-4
-        return Ending(trial.outputs[0], squashing, intact, loss, tolerance)
+    def _made_up_response(self, shape: tuple[int, ...]) -> Trial:
+        found = self._pass(shape, trial_inputs(shape))
+        sizes = [
+            it.size for it in found.layers.values() if it.layer.has_weights and 0 in it.sketches
+        ]
+        return Trial([], sizes, found.outputs, found.half_precision)
 
-    def forward(self, x: Any, hooks: Mapping[str, Hook], head: Head | None) -> Any:
+    def _output(self, x: Any, shape: tuple[int, ...], hooks: dict[str, Hook]) -> Any:
+        return tracing.run(self.given, self._arguments(x, shape), hooks)[self.output_number or 0]
+
+    def _ending(self, shape: tuple[int, ...], plain: Ending) -> Ending:
+        kinds = []
+
+        def before_squashing(x: Any) -> list[Any]:
+            output = self._output(x, shape, {})
+            kinds.append(tracing.squashing(output))
+            before = tracing.before_squashing(output)
+            return [] if before is None else [tf.cast(before, tf.float32)]
+
+        found = tracing.Compiled(before_squashing, shape)(tf.constant(self.trial(shape).rows))
+        ending = replace(plain, squashing=kinds[0], loss=tracing.loss_name(self.given))
+        return ending.with_input(found[0].numpy() if found else None)
+
+    def _scores(
+        self, x: Any, shape: tuple[int, ...], hooks: Mapping[str, Hook], head: Head | None
+    ) -> Any:
         def apply(hook: Hook, output: Any) -> Any:
             change = hook(tf.cast(output, tf.float32))
             return output if change is None else output + tf.cast(change, output.dtype)
 
-        applied: Any = {name: partial(apply, hook) for name, hook in hooks.items()}
-        outputs = tracing.run(self.given, x, applied)
+        output = self._output(x, shape, {name: partial(apply, it) for name, it in hooks.items()})
         if head is None:
             return None
-        output = _single(outputs)
         scores = tracing.before_squashing(output) if head.before_squashing else output
-        units = self.trial(tuple(x.shape[1:])).outputs[0][0].size
+        units = self.trial(shape).outputs[self.output_number or 0][0].size
         return tf.reshape(tf.cast(scores, tf.float32), (-1, units))
 
     def logits_function(self, shape: tuple[int, ...]) -> Callable[[Any], Any]:
-        """A differentiable map from a batch of tensors to its logits, for the attacks."""
-        head = self.head(shape)
-
-        def logits(x: Any) -> Any:
-            return head.logits(self.forward(x, {}, head), keras.ops)
-
-        if head.before_squashing and not self._has_attached_logits(shape):
+        logits = super().logits_function(shape)
+        if self.head(shape).before_squashing and not self._has_attached_logits(shape):
             return tf.function(logits, autograph=False)  # Only a graph can be followed back.
         return logits
 
     def _has_attached_logits(self, shape: tuple[int, ...]) -> bool:
-        output = _single(tracing.run(self.given, tf.constant(trial_inputs(shape)), {}))
+        output = self._output(tf.constant(self.trial(shape).rows), shape, {})
         return hasattr(output, tracing.ATTACHED_LOGITS)
 
-    def _compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
+    def compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
         widest_layer = max((layer.width(None) for layer in self.layers(shapes[0])), default=1)
         graph = tracing.Compiled(function, *shapes)
 
@@ -156,12 +176,18 @@ class KerasModel(RunnableModel):
 
         return Reader(call, max(graph.widest(), widest_layer))
 
-    def _gradient(self, function: Callable[[Any], Any], x: Any) -> Any:
+    @staticmethod
+    def gradient(function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
+        x = tf.convert_to_tensor(x)
         with tf.GradientTape() as tape:
             tape.watch(x)
             value = function(x)
-        gradient = tape.gradient(value, x)
-        return None if gradient is None else tf.convert_to_tensor(gradient)
+        gradient = tape.gradient(value, x, weights)
+        return value, None if gradient is None else tf.convert_to_tensor(gradient)
+
+    def embedding_table(self, name: str) -> np.ndarray | None:
+        layer = tracing.named_layers(self.given)[name]
+        return np.asarray(layer.embeddings, np.float32) if isinstance(layer, _L.Embedding) else None
 
     def _digests(self) -> Fingerprint:
         return digests(self.given)

@@ -68,7 +68,7 @@ def run(model: keras.Model, x: Any, hooks: dict[str, Callable[[Any], Any]]) -> l
 
     Unlike a sub-model, this reaches into nested models and subclassed ones.
     """
-    if isinstance(getattr(model, "input", None), list | dict):  # one input, but in a container
+    if tf.is_tensor(x) and isinstance(getattr(model, "input", None), list | dict):  # of one input
         x = keras.tree.pack_sequence_as(model.input, [x])
     with _HOOKING, ExitStack() as changes:
         layers = named_layers(model)

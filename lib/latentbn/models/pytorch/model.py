@@ -1,11 +1,10 @@
-"""A PyTorch module, on its own device, with its training mode restored after every batch."""
+"""A PyTorch module, on its own device and in the user's thread, so that autocast holds."""
 
 import os
 import re
-import threading
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -13,17 +12,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from latentbn.errors import InputError
-from latentbn.inputs.arrays import Inputs, Shape, as_inputs
-from latentbn.models import protocol, runnable
+from latentbn.inputs.parts import LARGEST_EXACT, Packed, Slots
+from latentbn.models import trial as trials
 from latentbn.models.heads import Ending, Head
 from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
-from latentbn.models.pytorch.watching import Watch, squashed
-from latentbn.models.runnable import TRIAL_ROWS, first_line, trial_inputs
+from latentbn.models.pytorch import fingerprint, running
+from latentbn.models.pytorch.running import Call
+from latentbn.models.pytorch.watching import POOLINGS, squashed
+from latentbn.models.runnable import Hook, RunnableModel
+from latentbn.models.trial import TRIAL_ROWS, Pass, Trial, trial_inputs
 
-_RUNNING = threading.RLock()
 # By the names of a module's classes, since other packages bring their own.
 _KINDS: dict[Kind, str] = {
     "nonlinear": r"(?i:elu|silu|swish|mish|tanh|sigmoid|softplus|activation)|RNNBase",
@@ -32,39 +32,51 @@ _KINDS: dict[Kind, str] = {
 }
 _CHANNELS_FIRST = r"Conv(Transpose)?\dd|Pool\dd|(Batch|Instance)Norm|GroupNorm|Norm\dd"
 _CHANNELS_LAST = r"Linear|LayerNorm|Embedding|RNNBase|MultiheadAttention"
+_HALVES = (torch.float16, torch.bfloat16)
 
 
-def _describe(name: str, module: nn.Module, shape: tuple[int, ...], is_block: bool) -> Layer:
-    classes = " ".join(kind.__name__ for kind in type(module).__mro__)
+def _is_attention(module: nn.Module) -> bool:
+    return "Attention" in type(module).__name__
+
+
+def _describe(call: Call, module: nn.Module, shape: tuple[int, ...], is_block: bool) -> Layer:
+    if call.function in POOLINGS:
+        return Layer(call.name, shape, 0, "pooling")
+    if call.function:
+        return Layer(call.name, shape, kind="nonlinear")
     if is_block:
-        return Layer(name, shape, kind="block")
+        attends = not _is_attention(module) and any(map(_is_attention, module.children()))
+        return Layer(call.name, shape, kind="block", attends=attends)
+    classes = " ".join(kind.__name__ for kind in type(module).__mro__)
     kinds: list[Kind] = [kind for kind, pattern in _KINDS.items() if re.search(pattern, classes)]
     says_first = getattr(module, "data_format", None) == "channels_first"
     first = says_first or re.search(_CHANNELS_FIRST, classes)
     axis = 0 if first else -1 if re.search(_CHANNELS_LAST, classes) else None
-    has_weights = any(True for _ in module.parameters())
-    return Layer(name, shape, axis, kinds[0] if kinds else "other", has_weights)
+    # A quantised layer keeps its weights elsewhere than in parameters.
+    has_weights = any(True for _ in module.parameters()) or hasattr(module, "_packed_params")
+    return Layer(call.name, shape, axis, kinds[0] if kinds else "other", has_weights)
 
 
-def _scores(output: Any) -> torch.Tensor:
-    """The tensor called `logits`, or else the first."""
-    named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
-    tensors = [leaf for leaf in tree_leaves([named, output]) if torch.is_tensor(leaf)]
-    if not tensors:
-        raise InputError(f"The module returns a {type(output).__name__} with no tensor or .logits.")
-    return tensors[0]
+def _float(tensor: torch.Tensor) -> torch.Tensor:
+    return (tensor.dequantize() if tensor.is_quantized else tensor).float()
 
 
 def _numpy(tensor: torch.Tensor) -> np.ndarray:
-    return tensor.detach().to("cpu", torch.float32).numpy()
+    return _float(tensor.detach()).cpu().numpy()
 
 
-class TorchModel(runnable.RunnableModel):
-    """Layers have the names of `named_modules()`. A reused module's second call is `name:2`."""
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_complex() or tensor.is_nested)
+
+
+class TorchModel(RunnableModel):
+    """Layers have the names of `named_modules()`. A reused module's second call is `name:2`, and
+    a function such as `F.relu` that follows the module `name` is `name:relu`."""
 
     xp = torch
+    channels_first = takes_first_output = True
 
-    def __init__(self, given: nn.Module, head: str | None) -> None:
+    def __init__(self, given: nn.Module, head: str | int | None) -> None:
         super().__init__(given, head)
         self.module = getattr(given, "_orig_mod", given)  # Hooks would make torch.compile retrace.
         if any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules()):
@@ -72,179 +84,225 @@ class TorchModel(runnable.RunnableModel):
                 "A TorchScript module takes no hooks. Pass the module it was made from, or save "
                 "its activations as lb.Activations."
             )
-        self._takes_tokens, self._widest = False, 1
-        self._batch_axes: dict[str, int] = {}
-        self._squashed: tuple[str | None, bool] = None, False
+        self._takes_tokens, self._may_watch = False, True
+        # Its fast path, which watching turns off, would hand us tensors of ragged rows.
+        self._skips_padding = any(isinstance(it, nn.TransformerEncoder) for it in given.modules())
+        self._recurs = any(isinstance(it, nn.RNNBase) for it in given.modules())
+        self._widest: dict[tuple[int, ...], int] = {}
+        self._calls: dict[str, Call] = {}
+        self._slots = running.slots_of(self.module)
 
-    def inputs(
-        self, x: Any, shape: Shape | None = None, columns: Sequence[str] | None = None
-    ) -> Inputs:
-        return as_inputs(x, shape, columns)
-
-    def _tensors(self) -> Iterator[tuple[str, torch.Tensor]]:
-        return chain(self.module.named_parameters(), self.module.named_buffers())
+    def slots(self) -> Slots:
+        return self._slots
 
     def _first_float(self) -> torch.Tensor:
-        return next((t for _, t in self._tensors() if t.is_floating_point()), torch.zeros(()))
+        tensors = chain(self.module.parameters(), self.module.buffers())
+        return next((it for it in tensors if it.is_floating_point()), torch.zeros(()))
 
-    def _constant(self, array: np.ndarray) -> torch.Tensor:
+    def constant(self, array: np.ndarray) -> torch.Tensor:
+        array = np.ascontiguousarray(array)  # PyTorch takes no reversed view.
         return torch.tensor(array, dtype=torch.float32, device=self._first_float().device)
 
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        modes = {part: part.training for part in self.module.modules()}
-        if any(modes.values()):
-            self.module.eval()
-        try:
-            yield
-        finally:
-            if modes[self.module]:
-                self.module.train()
-            for part, training in modes.items():
-                part.training = training
+    def _detached(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows.clone()
 
-    def _run(
-        self, x: torch.Tensor, hook: Callable[[str, nn.Module, torch.Tensor], Any]
-    ) -> tuple[torch.Tensor, Watch]:
-        """The output. What `hook` returns for a module's first tensor, if anything, replaces it."""
-        thread, calls = threading.get_ident(), Counter[str]()
+    def _call(self, x: torch.Tensor, shape: tuple[int, ...]) -> Callable[[], Any]:
+        """The module's call on copies of the batch, since its first layer may work in place."""
+        like = self._first_float()
+        types = {"float32": like.dtype, "int64": torch.long, "bool": torch.bool}
+        if not isinstance(shape, Packed):
+            dtype = torch.long if self._takes_tokens else like.dtype
+            return partial(self.module, x.to(like.device, dtype, copy=True))
+        split = shape.split(x, torch)
+        named = {
+            it.name: split[it.name].to(types[it.dtype]).clone().contiguous() for it in shape.parts
+        }
+        whole = not self._slots.takes_others and not named.keys() & set(self._slots.names)
+        unnamed = [named.pop(name) for name in sorted(filter(str.isdigit, named), key=int)]
+        if whole:  # It has one argument for them all.
+            return partial(self.module, named or tuple(unnamed))
+        return partial(self.module, *unnamed, **named)
 
-        def on_output(name: str, module: nn.Module, _: Any, output: Any) -> Any:
-            if threading.get_ident() != thread:
+    def _scores(
+        self, x: Any, shape: tuple[int, ...], hooks: Mapping[str, Hook], head: Head | None
+    ) -> Any:
+        edits = []
+
+        def apply(call: Call, output: torch.Tensor) -> Any:
+            if call.name not in hooks or (change := hooks[call.name](_float(output))) is None:
                 return None
-            calls[name] += 1
-            leaves, structure = tree_flatten(output)
-            if not leaves or not torch.is_tensor(leaves[0]):
-                return None
-            changed = hook(name + f":{calls[name]}" * (calls[name] > 1), module, leaves[0])
-            return None if changed is None else tree_unflatten([changed, *leaves[1:]], structure)
+            if output.is_quantized:
+                raise InputError(f"Layer {call.name!r} is quantised, so it cannot be resampled.")
+            edits.append(call)
+            return output + change.to(output.dtype)
 
-        # A copy, since the first layer may work in place.
-        x = x.to(torch.long if self._takes_tokens else self._first_float().dtype, copy=True)
-        with _RUNNING, self._evaluating(), ExitStack() as hooks:
-            for name, module in list(self.module.named_modules())[1:]:
-                hooks.callback(module.register_forward_hook(partial(on_output, name)).remove)
-            with Watch(len(x)) as watch:
-                return _scores(self.module(x)), watch
+        calls, before = [self._calls[name] for name in hooks], head and head.before_squashing
+        watched = before or any(call.function or self._skips_padding for call in calls)
+        paths, n_watched = {call.path for call in calls}, len(x) if watched else 0
+        outputs, _ = running.run(self.module, self._call(x, shape), paths, apply, n_watched)
+        if head and calls and not (self._may_watch or edits or before):
+            outputs, _ = running.run(self.module, self._call(x, shape))
+        output = outputs[self.output_number or 0]
+        mark = squashed(output) if before else None
+        scores = mark.before if mark and mark.before is not None else output
+        return _float(scores).reshape(len(x), -1) if head else None
 
-    def forward(self, x: Any, hooks: Mapping[str, runnable.Hook], head: Head | None) -> Any:
-        def apply(name: str, _: nn.Module, output: torch.Tensor) -> Any:
-            if name not in hooks:
-                return None
-            axis = self._batch_axes[name]
-            # A copy, since the next layer may work in place.
-            change = hooks[name](output.movedim(axis, 0).to(torch.float32, copy=True))
-            return None if change is None else output + change.movedim(0, axis).to(output.dtype)
+    def _pass(self, shape: tuple[int, ...], rows: np.ndarray, as_released: bool = False) -> Pass:
+        found, ran, types = {}, set[nn.Module](), set[torch.dtype]()
 
-        output = self._run(x, apply)[0]
-        mark = squashed(output)
-        scores: Any = mark.before if head and head.before_squashing and mark else output
-        return scores.float().reshape(len(x), -1) if head else None
+        def note(call: Call, output: torch.Tensor) -> None:
+            module = self.module.get_submodule(call.path)
+            if as_released and call.function:
+                return
+            # What computes a layer's weights, such as `weight_norm`, is no layer inside it.
+            if as_released or ".parametrizations." not in f".{call.path}":
+                self._calls[call.name] = call
+                is_block = any(part in ran for part in list(module.modules())[1:])
+                layer = _describe(call, module, tuple(output.shape), is_block)
+                values = _numpy(output) if _is_plain(output) else None
+                found[call.name] = trials.seen(layer, values, len(rows))
+                ran.add(module)
+                types.add(output.dtype)
 
-    def _trial_outputs(self, shape: tuple[int, ...], n_rows: int) -> tuple[dict[str, Any], Any]:
-        seen: dict[str, Any] = {}
+        with torch.inference_mode(False), torch.no_grad():
+            call = self._call(self.constant(rows), shape)
+            outputs, widest = running.run(self.module, call, None, note, len(rows))
+        self._widest.setdefault(shape, widest)
+        weights = chain(self.module.parameters(), self.module.buffers())
+        half = any(dtype in _HALVES for dtype in types | {it.dtype for it in weights})
+        half = half or (self.rounds_coarsely() and not as_released)
+        return Pass(found, [_numpy(it) for it in outputs if _is_plain(it)], half)
 
-        def note(name: str, module: nn.Module, output: torch.Tensor) -> None:
-            seen[name] = module, tuple(output.shape), float(output.float().square().mean().sqrt())
+    def _embeds(self) -> bool:
+        return any(isinstance(it, nn.Embedding | nn.EmbeddingBag) for it in self.module.modules())
 
-        with torch.no_grad():
-            output, watch = self._run(self._constant(trial_inputs(shape, n_rows)), note)
-        self._widest = watch.widest if n_rows == TRIAL_ROWS else self._widest
-        return seen, output
-
-    def _run_trial(self, shape: tuple[int, ...]) -> runnable.Trial:
-        errors: list[Exception] = []
-        for _ in ("as measurements", "as tokens"):
+    def _first_pass(
+        self, shape: tuple[int, ...], rows: np.ndarray, as_released: bool = False
+    ) -> Pass:
+        """A module that does not take the rows as measurements gets them as tokens."""
+        errors: dict[bool, Exception] = {}
+        for _ in range(1 if isinstance(shape, Packed) else 2):
             try:
-                seen, output = self._trial_outputs(shape, TRIAL_ROWS)
-                break
-            except InputError:
+                return self._pass(shape, rows, as_released)
+            except (InputError, MemoryError):
                 raise
             except Exception as error:  # A module's own code can raise anything.
-                errors.append(error)
-                self._takes_tokens = not self._takes_tokens
-        else:
-            raise InputError(
-                f"The module does not take one tensor of inputs of shape {shape}: "
-                f"{first_line(errors[0])}. Give x as the module takes it, with channels first "
-                "for images, or wrap a module that takes more."
-            ) from errors[0]
-        # The axis that grows with the batch counts the inputs; in sequences it need not be first.
-        larger, layers, sizes = self._trial_outputs(shape, TRIAL_ROWS + 1)[0], [], []
-        ran = {module for module, *_ in seen.values()}
-        for name, (module, own, size) in seen.items():
-            pairs = zip(own, larger[name][1] if name in larger else (), strict=False)
-            axes = [i for i, pair in enumerate(pairs) if pair == (TRIAL_ROWS, TRIAL_ROWS + 1)]
-            if len(axes) == 1:
-                self._batch_axes[name] = axis = axes[0]
-                is_block = any(part in ran for part in list(module.modules())[1:])
-                layers.append(_describe(name, module, own[:axis] + own[axis + 1 :], is_block))
-                sizes += [size] * layers[-1].has_weights
-        mark = squashed(output)
-        self._squashed = (mark.kind, mark.before is not None) if mark else (None, False)
-        half = any(t.dtype in (torch.float16, torch.bfloat16) for _, t in self._tensors())
-        return runnable.Trial(layers, sizes, [_numpy(output)], half)
+                errors[self._takes_tokens] = error
+                self._takes_tokens ^= not isinstance(shape, Packed)
+        raise errors.get(self._embeds() and not (rows % 1).any(), errors[self._takes_tokens])
+
+    def _passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
+        passes = [self._first_pass(shape, batches[0])]
+        passes += [self._pass(shape, rows) for rows in batches[1:]]
+        number, half = self.output_number or 0, passes[0].half_precision
+        if len(passes) < 3 or number >= len(passes[0].outputs):
+            return passes
+        first, other, again = (one.outputs[number] for one in passes)
+        with torch.inference_mode(False), torch.no_grad():
+            plain, _ = running.run(self.module, self._call(self.constant(batches[1]), shape))
+        # If reading its layers changes the output, that will come from a plain call of its own.
+        if trials.alike(first, again, half) and not trials.alike(
+            _numpy(plain[number]), other, half
+        ):
+            self._may_watch = False
+        return passes
+
+    def _made_up_response(self, shape: tuple[int, ...]) -> Trial:
+        device, takes_tokens = self._first_float().device.type, self._takes_tokens
+        if device == "cuda" and self._embeds():
+            raise RuntimeError("On a GPU, one made-up index would stop every later call too.")
+        try:
+            with torch.autocast(device, enabled=False):
+                first = self._first_pass(shape, trial_inputs(shape), as_released=True)
+                larger = self._pass(shape, trial_inputs(shape, TRIAL_ROWS + 1), as_released=True)
+        finally:
+            self._takes_tokens = takes_tokens
+        sizes = [
+            found.size
+            for name, found in first.layers.items()
+            if found.layer.has_weights and trials.batch_axis(name, first, larger) is not None
+            if list(self.module.get_submodule(self._calls[name].path).parameters())
+        ]
+        return Trial([], sizes, first.outputs, first.half_precision)
 
     def why_unreadable(self, name: str) -> str | None:
         if name not in dict(self.module.named_modules(remove_duplicate=False)):
             return None
         return (
-            f"The module {name!r} is never called under that name, or its output has no row per "
-            "input. Name one that holds it or follows it."
+            f"The module {name!r} is never called under that name, or gives no tensor. Name one "
+            "that holds it or follows it."
         )
 
-    def ending(self, shape: tuple[int, ...]) -> Ending:
-        trial = self.trial(shape)
-        if trial.outputs[0].shape[:1] != (TRIAL_ROWS,):
-            raise InputError("This needs a classifier, but the output has no row per input.")
-        tolerance = 0.02 if trial.half_precision else 1e-4
-        return Ending(trial.outputs[0], *self._squashed, tolerance=tolerance)
+    def _ending(self, shape: tuple[int, ...], plain: Ending) -> Ending:
+        rows = self.trial(shape).rows
+        with torch.inference_mode(False), torch.no_grad():
+            call = self._call(self.constant(rows), shape)
+            outputs, _ = running.run(self.module, call, n_watched=len(rows))
+        output = outputs[self.output_number or 0]
+        if (mark := squashed(output)) is None:
+            return plain
+        ending = replace(plain, output=_numpy(output), squashing=mark.kind)
+        usable = self._may_watch and mark.before is not None
+        return ending.with_input(_numpy(mark.before) if usable else None)  # type: ignore[arg-type]
 
-    def _compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
+    def compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
         self.trial(shapes[0])
 
         def call(*batches: np.ndarray) -> list[np.ndarray]:
-            if self._takes_tokens and (batches[0] % 1).any():
-                raise ValueError("the module takes whole numbers, such as tokens")
+            if self._takes_tokens and ((batches[0] % 1).any() or batches[0].max() > LARGEST_EXACT):
+                raise ValueError(f"the module takes whole numbers up to {LARGEST_EXACT:,}")
             # Many modules squeeze their output, and so lose the axis of a batch of one.
             size = len(batches[0])
-            tensors = [self._constant(np.repeat(b, 2, axis=0) if size == 1 else b) for b in batches]
-            with torch.no_grad():
+            with torch.inference_mode(False), torch.no_grad():
+                tensors = [
+                    self.constant(np.repeat(b, 2, axis=0) if size == 1 else b) for b in batches
+                ]
                 return [_numpy(result)[:size] for result in function(*tensors)]
 
-        return Reader(call, self._widest)
+        # Every output is allocated anew, and large ones come slowly: so half as many inputs.
+        return Reader(call, 2 * self._widest[shapes[0]], in_threads=False)
 
-    def _gradient(self, function: Callable[[Any], Any], x: Any) -> Any:
-        with torch.enable_grad():
-            value = function(x.requires_grad_())
+    def in_threads(self) -> bool:
+        # Autocast holds in the user's thread alone, and the switch for cuDNN in all of them.
+        return not (self._recurs or torch.is_autocast_enabled(self._first_float().device.type))
+
+    def gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
+        # cuDNN differentiates a recurrent layer only in training mode.
+        without_cudnn = torch.backends.cudnn.flags(False) if self._recurs else nullcontext()
+        with torch.inference_mode(False), torch.enable_grad(), without_cudnn:
+            x = x.clone().requires_grad_()
+            value = function(x)
             if not value.requires_grad:
-                return None
-            return torch.autograd.grad(value, x, allow_unused=True)[0]
+                return value, None
+            weights = torch.ones_like(value) if weights is None else weights
+            return value, torch.autograd.grad(value, x, weights, allow_unused=True)[0]
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """In this block, no gradient is recorded for the weights."""
+        trained = [it.requires_grad_(False) for it in self.module.parameters() if it.requires_grad]
+        try:
+            yield
+        finally:
+            for parameter in trained:
+                parameter.requires_grad_()
+
+    def embedding_table(self, name: str) -> np.ndarray | None:
+        module = self.module.get_submodule(self._calls[name].path)
+        return _numpy(module.weight) if isinstance(module, nn.Embedding) else None
 
     def _digests(self) -> Fingerprint:
-        weights = [
-            protocol.array_digest(
-                tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
-            )
-            for name, tensor in self._tensors()
-            if not name.endswith("num_batches_tracked")
-        ]
-        # The names of classes and attributes are the user's; PyTorch's own modules show settings.
-        settings = [
-            (type(part).__name__, re.sub(r"(, )?inplace=\w+", "", part.extra_repr()))
-            for part in self.module.modules()
-            if type(part).__module__.startswith("torch.") and not any(part.children())
-        ]
-        version = torch.__version__.split("+")[0]
-        return Fingerprint(
-            "a PyTorch module",
-            version,
-            protocol.unordered_digest(weights),
-            protocol.digest(settings, weights),
-        )
+        return fingerprint.digests(self.module)
+
+    def difference(self, fitted: Fingerprint, shape: tuple[int, ...]) -> str | None:
+        own = self.fingerprint(shape)
+        if own.weights != fitted.weights:  # Release 0.2 took a `max_norm` embedding as it stood.
+            raw = fingerprint.digests(self.module, settled=False)
+            own = replace(own, weights=raw.weights, structure=raw.structure)
+        return fitted.difference(own)
 
     def stamp(self) -> bytes:
-        return np.array([float(tensor.detach().sum()) for _, tensor in self._tensors()]).tobytes()
+        return fingerprint.stamp(self.module)
 
     def rounds_coarsely(self) -> bool:
         return self._first_float().is_cuda and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"

@@ -11,7 +11,8 @@ import pandas as pd
 
 from latentbn.attacks.attack import Attacker, attack, attack_report
 from latentbn.errors import InputError, spelt
-from latentbn.models.forms import keras_form
+from latentbn.inputs.arrays import spans
+from latentbn.models.forms import runnable_form
 from latentbn.models.keras.backend import keras, tf
 from latentbn.models.tap import BATCHES_AT_ONCE
 from latentbn.study.benchmarks.measure import at_least, timed
@@ -37,25 +38,31 @@ def require_foolbox() -> None:
         )
 
 
-def _theirs(name: str, model: Any, logits: Any, x: np.ndarray, **changes: Any) -> np.ndarray:
+def foolbox_attack(name: str, model: Any, logits: Any, x: np.ndarray, **changes: Any) -> np.ndarray:
+    """Foolbox's peer of our attack. A Keras model comes with its `logits_function`."""
+    import eagerpy
     import foolbox
 
-    weights = list(zip(model.weights, model.get_weights(), strict=True))
-
-    # With its weights as variables, a compiled model would be differentiated by them as well.
-    @tf.function(input_signature=[tf.TensorSpec((None, *x.shape[1:]))], autograph=False)
-    def frozen(batch: Any) -> Any:
-        with keras.StatelessScope(weights):
-            return logits(batch)
-
     kind, settings, size, _ = PEERS[name]
+    if isinstance(model, keras.Model):
+        weights = list(zip(model.weights, model.get_weights(), strict=True))
+
+        # With its weights as variables, a compiled model would be differentiated by them as well.
+        @tf.function(input_signature=[tf.TensorSpec((None, *x.shape[1:]))], autograph=False)
+        def frozen(batch: Any) -> Any:
+            with keras.StatelessScope(weights):
+                return logits(batch)
+
+        batches = [tf.constant(x[span]) for span in spans(len(x), size)]
+        wrapped: Any = foolbox.TensorFlowModel(frozen, (0, 1), device=batches[0].device)
+    else:
+        batches = [runnable_form(model).constant(x[span]) for span in spans(len(x), size)]
+        wrapped = foolbox.PyTorchModel(model.eval().requires_grad_(False), (0, 1), "cpu")
     method = getattr(foolbox.attacks, kind)(**settings | changes)
     bound = {"epsilon": 0.1} if name == "pgdlinf" else {}
-    batches = [tf.constant(x[i : i + size]) for i in range(0, len(x), size)]
-    wrapped = foolbox.TensorFlowModel(frozen, (0, 1), device=batches[0].device)
 
     def run(batch: Any) -> Any:
-        return method.run(wrapped, batch, tf.argmax(frozen(batch), 1), **bound)
+        return method.run(wrapped, batch, eagerpy.astensor(wrapped(batch)).argmax(1).raw, **bound)
 
     with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
         return np.concatenate(list(pool.map(run, batches)))
@@ -68,10 +75,10 @@ def foolbox_runs(n_images: int = 192, rounds: int = 3) -> pd.DataFrame:
     and Foolbox runs once with cheaper settings.
     """
     model, x = load_network("mnist", "paper"), load_images("mnist", "paper").x_test[:n_images]
-    logits, rows = keras_form(model).logits_function(x.shape[1:]), []
-    _theirs("cwl2", model, logits, x[:2], steps=1)  # to import it
+    logits, rows = runnable_form(model).logits_function(x.shape[1:]), []
+    foolbox_attack("cwl2", model, logits, x[:2], steps=1)  # to import it
     for name, cheaper in CHEAPER.items():
-        ours, theirs = partial(attack, name, model), partial(_theirs, name, model, logits)
+        ours, theirs = partial(attack, name, model), partial(foolbox_attack, name, model, logits)
         label = ", ".join(f"{key}={value}" for key, value in cheaper.items())
         runs: list[tuple[str, Callable[[], np.ndarray]]] = [
             ("our start", partial(ours, x[:2], max_iter=1)),

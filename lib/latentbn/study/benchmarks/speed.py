@@ -5,7 +5,7 @@ import multiprocessing
 import tempfile
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,11 @@ from sklearn.gaussian_process import GaussianProcessClassifier, kernels
 import latentbn as lb
 from latentbn.attacks.attack import Attacker, attack_report
 from latentbn.axes import principal_axes
+from latentbn.inputs.arrays import spans
+from latentbn.models.forms import runnable_form
 from latentbn.models.keras.backend import keras, tf
 from latentbn.models.keras.tracing import compiled
-from latentbn.models.tap import Tap
+from latentbn.models.tap import BATCHES_AT_ONCE, Tap
 from latentbn.paper.extraction import fit_extractor
 from latentbn.paper.features import FeatureReader
 from latentbn.paper.network import LayeredNetwork, fit_network
@@ -36,11 +38,22 @@ RESNET_STAGES = ("conv3_block4_out", "conv4_block6_out", "conv5_block3_out")
 
 
 def bare_forward(model: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], Any], int]:
-    """A compiled forward pass with nothing else, at the batch size that is fastest here."""
-    step = compiled(lambda batch: model(batch, training=False), x.shape[1:])
+    """A forward pass with nothing else, at the batch size that is fastest here.
+
+    As in our own passes, a Keras model is compiled and runs two batches at a time.
+    """
+    if isinstance(model, keras.Model):
+        graph = compiled(lambda batch: model(batch, training=False), x.shape[1:])
+        step, at_once = lambda batch: graph(tf.constant(batch)).numpy(), BATCHES_AT_ONCE
+    else:
+        torch = runnable_form(model).xp
+        step, at_once = torch.no_grad()(lambda batch: model(torch.from_numpy(batch))), 1
 
     def forward(rows: np.ndarray, size: int) -> Any:
-        return [step(tf.constant(rows[i : i + size])).numpy() for i in range(0, len(rows), size)]
+        with ThreadPoolExecutor(at_once) as pool:
+            return list(
+                (pool.map if at_once > 1 else map)(step, (rows[s] for s in spans(len(rows), size)))
+            )
 
     times = measure.best_times(
         {size: partial(forward, x[:4096], size) for size in BATCH_SIZES}, rounds=2

@@ -1,19 +1,21 @@
 """Where the bundled files and the full data sets are, and downloading those that are missing."""
 
 import logging
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pooch
 
+from latentbn.atomic import scratch_path
 from latentbn.cache import cache_dir as cache_dir, user_folder
 from latentbn.errors import InputError
 from latentbn.progress import progress
 
 RESULTS_FILE = "results.json"
 STORED_TABLES = "tidy"  # In a notebook's output folder: the tables that data/results/ keeps.
-TIMEOUT_SECONDS = 30
+TIMEOUT_SECONDS, RETRIES = 30, 2
 pooch.get_logger().setLevel(logging.WARNING)  # It would print paths into the notebooks.
 
 
@@ -52,12 +54,18 @@ def fetch(source: Source, recheck: bool = False) -> Path:
     bar: Any = progress(None, source.name, total=1)
     bar.unit, bar.unit_scale = "B", True
     downloader = pooch.HTTPDownloader(progressbar=bar, timeout=TIMEOUT_SECONDS)
+    store = pooch.Pooch(
+        target.parent, "", {source.name: source.sha256}, {source.name: source.url}, RETRIES
+    )
     try:
-        pooch.retrieve(source.url, source.sha256, source.name, target.parent, downloader=downloader)
+        store.fetch(source.name, downloader=downloader)
+    except OSError as error:  # first, since some of requests' errors are ValueErrors too
+        raise InputError(f"Could not download {source.name} ({error}). {remedy}") from error
     except ValueError as error:
         raise InputError(
             f"The download of {source.name} has the wrong checksum, and was not kept. {remedy}"
         ) from error
-    except OSError as error:
-        raise InputError(f"Could not download {source.name} ({error}). {remedy}") from error
+    with scratch_path(target) as usual:  # pooch leaves the mode of a temporary file.
+        usual.touch()
+        shutil.copymode(usual, target)
     return target

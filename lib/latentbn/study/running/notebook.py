@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
 from latentbn.atomic import atomic_path, clear_leftovers, write_text
-from latentbn.drawing import use_style
+from latentbn.drawing import save_figure, use_style
 from latentbn.errors import InputError, spelt
 from latentbn.process import claim_process
 from latentbn.storage import csv_text
@@ -126,7 +126,7 @@ class Run:
         box = figure.get_tightbbox().padded(0.1)
         for suffix in ("png", "pdf"):
             with atomic_path(self.folder / f"{name}.{suffix}") as path:
-                figure.savefig(path, dpi=130, bbox_inches=box)
+                save_figure(figure, path, dpi=130, bbox_inches=box)
         plt.close(figure)
         shown = io.BytesIO()
         with Pillow.open(self.folder / f"{name}.png") as full:

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from itertools import chain, takewhile
 from pathlib import Path
@@ -194,7 +194,11 @@ def run_lanes(lanes: list[list[Path]], run: Callable[[Path], int], jobs: int) ->
     with local_file_io_cwd(), _cores_shared(jobs), ThreadPoolExecutor(jobs) as pool:
         running = [pool.submit(in_turn, lane) for lane in lanes]
         try:
-            return sum(lane.result() for lane in as_completed(running))
+            while True:  # On Windows, Ctrl-C cannot break a wait that has no timeout.
+                done, waiting = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
+                total = sum(lane.result() for lane in done)
+                if not waiting:
+                    return total
         finally:
             stopped.set()
             logging.disable()  # Papermill would report each kernel that we stop as a fault.

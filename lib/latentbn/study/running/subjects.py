@@ -11,7 +11,8 @@ import latentbn as lb
 from latentbn.attacks.cached import attack_plan
 from latentbn.drawing import DATASET_TITLES
 from latentbn.errors import InputError, require_count
-from latentbn.models.forms import Portable, as_model, portable
+from latentbn.inputs.arrays import Inputs
+from latentbn.models.forms import Portable, as_model, call_code, names_code, portable
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.paper.sweep import choices
 from latentbn.study.data.datasets import CLASS_NAMES, LAYERS, load_images, model_path
@@ -39,7 +40,7 @@ class Subject:
 
     @property
     def model(self) -> Any:
-        """The Keras model."""
+        """The Keras model or PyTorch module."""
         return self.file.load()
 
     @property
@@ -65,7 +66,12 @@ def _own_inputs(model: Any, settings: dict[str, Any]) -> list[np.ndarray]:
     columns, rng = None, np.random.default_rng(0)
     for path in filter(None, [settings["data_file"], settings["test_file"]]):
         x = lb.load_inputs(path, form.input_shape(), scale=settings["scale"], columns=columns)
-        x, columns = form.inputs(x), x.columns
+        columns = (x := form.inputs(x, parts[0].shape[1:] if parts else None)).columns
+        if x.packing:
+            raise InputError(
+                f"This notebook takes one array of inputs, and {path} has the parts {x.shape}. "
+                "Notebook 13 and lb.sweep take those."
+            )
         if message := raw_pixel_message(form, x, "Set the parameter scale, such as 1/255."):
             raise InputError(message)
         parts.append(x.take(rng.permutation(len(x))[:MOST_OWN_INPUTS]))
@@ -94,13 +100,20 @@ def _sizes(run: Run, n_train: int, n_test: int) -> dict[str, int]:
 
 def _subject(run: Run, dataset: str) -> Subject:
     given, profile = run.settings, run.profile.name
-    file = portable(given["model_file"] or model_path(dataset, profile))
+    source = given["model_file"] or model_path(dataset, profile)
+    file = None if names_code(source) else portable(source)
+    model = file.load() if file else call_code(source)
     if given["data_file"]:
         name, class_names = Path(given["data_file"]).stem, None
-        x_train, x_test = _own_inputs(file.load(), given)
+        x_train, x_test = _own_inputs(model, given)
     else:
         data, name = load_images(dataset, profile), dataset
         x_train, x_test = data.x_train, data.x_test
+        if not file:  # A PyTorch module takes the channels first.
+            pictures = (
+                as_model(model).inputs(Inputs(x, from_images=True)) for x in (x_train, x_test)
+            )
+            x_train, x_test = (inputs.rows for inputs in pictures)
         class_names = None if given["model_file"] else CLASS_NAMES[dataset]
     settings = given | _sizes(run, len(x_train), len(x_test))
     if given.get("seed", 0) is None:  # One random seed, so that two computations can be compared.
@@ -110,7 +123,7 @@ def _subject(run: Run, dataset: str) -> Subject:
         names = LAYERS if names is None and not given["model_file"] else names
         if not isinstance(names, str | list | tuple | None):
             raise InputError(f"layers must be a list of layer names, not {names!r}.")
-        form = as_model(file.load())
+        form = as_model(model)
         chosen = select_layers(form, form.inputs(x_train).shape, names)
         settings["layers"] = [layer.name for layer in chosen]
     if "attacks" in given:
@@ -121,7 +134,7 @@ def _subject(run: Run, dataset: str) -> Subject:
         settings["attacks"] = {k: shared | v for k, v in attack_plan(given["attacks"]).items()}
         if not settings["attacks"]:
             raise InputError("attacks is empty. Name at least one, such as fgsm.")
-    return Subject(name, file, x_train, x_test, class_names, settings)
+    return Subject(name, file or portable(model, x_train), x_train, x_test, class_names, settings)
 
 
 def subjects(run: Run) -> list[Subject]:

@@ -1,12 +1,12 @@
 """The slides' forward selection, a whole column at a time."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import trim_mean
+from scipy.stats import iqr, trim_mean
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from latentbn.errors import InputError, require_count, spelt, warn
@@ -20,6 +20,8 @@ from latentbn.svm.selector import default_learner, forward_search
 N_ROWS, N_FOLDS, PATIENCE = 2_000, 5, 10
 # Now and then one fit gives a noise column a large share, so the extremes are left out.
 TRIMMED = 0.2
+FAR = 10  # times the middle half of a column's distinct values, as its standard deviation
+SECONDS_PER_FIT = 0.7  # of 1,000 rows
 UNRELIABLE = "no better than chance"  # A benchmark looks for it in the command's notes.
 
 
@@ -103,6 +105,7 @@ def rank_columns(
     max_samples: int | None = None,
     select: bool = False,
     random_state: int = 0,
+    on_start: Callable[[str], object] | None = None,
 ) -> Ranking:
     """Rank a table's columns by their relevance to its class labels.
 
@@ -125,6 +128,8 @@ def rank_columns(
         Also look for the fewest columns that predict as well.
     random_state
         Seeds what is drawn at random.
+    on_start
+        Gets a sentence on how long the fits will take, if that is a while.
 
     Returns
     -------
@@ -149,6 +154,9 @@ def rank_columns(
     model = BayesianSVC(kernel, n_starts=n_starts, random_state=random_state % 2**32)
     random = np.random.default_rng(random_state)
     plan, relevances, trials = held_out.splits(codes, size, random), [], []
+    _warn_of_far_values(features)
+    if on_start and (sentence := _duration(plan, codes.max() + 1, features.shape[1], n_starts)):
+        on_start(sentence)
     for sample, unseen in progress(plan, "Samples"):
         fit = SampleFit(model, features.iloc[sample], codes[sample], np.bincount(codes))
         relevances.append(fit.relevances)
@@ -198,6 +206,31 @@ def _features_and_codes(
     # labels nor the order of the columns changes the result.
     codes = pd.factorize(columns.class_labels(table[target]))[0]
     return features.loc[codes >= 0, sorted(features.columns, key=str)], codes[codes >= 0]
+
+
+def _warn_of_far_values(features: pd.DataFrame) -> None:
+    for name, column in features.select_dtypes("number").items():
+        values = column.dropna().astype(float)
+        if len(distinct := values.unique()) > 3 and values.std() > FAR * iqr(distinct):
+            furthest = values.iloc[(values - np.median(distinct)).abs().argmax()]
+            warn(
+                f"Column {name!r} has values such as {furthest:g}, so far from its others that the "
+                "classifier can hardly tell those apart, and its relevance may be too low. If they "
+                "stand for a missing value, empty those cells. If they are real, take logarithms."
+            )
+
+
+def _duration(plan: list, n_classes: int, n_columns: int, n_starts: int) -> str | None:
+    """Each class beyond two is a problem of its own, in every sample."""
+    n_fits = len(plan) * n_starts * (1 if n_classes == 2 else n_classes)
+    rows = len(plan[0].sample)
+    seconds = n_fits * SECONDS_PER_FIT * (rows / 1_000) ** 2.5 * (1 + n_columns / 200)
+    if seconds < 30:
+        return None
+    return (
+        f"This takes {n_fits} fits of {rows:,} rows: roughly {max(1, round(seconds / 60))} min on "
+        f"two cores. A lower {spelt('max_samples')} is faster."
+    )
 
 
 def _best_first(fits: pd.DataFrame, beats_shuffled: np.ndarray) -> pd.DataFrame:

@@ -30,6 +30,13 @@ _ACTIVATIONS = {
 }
 
 
+# Keras 2 had no other activation, so any other name in its files is that of a custom one.
+_KERAS_2_ACTIVATIONS = {
+    "elu", "exponential", "gelu", "leaky_relu", "linear", "log_softmax", "mish", "relu", "relu6",
+    "selu", "sigmoid", "silu", "softmax", "softplus", "softsign", "swish", "tanh",
+}  # fmt: skip
+
+
 def valid_name(name: str) -> str:
     """Keras 3 allows no slash in a name, where DenseNet and others had some."""
     return name.replace("/", "_")
@@ -84,7 +91,8 @@ def _activation(value: Any, keras_2: bool) -> Any:
     name = _ACTIVATIONS.get(name, name) if keras_2 else name
     if keras.saving.get_registered_object(name):
         return {"class_name": "function", "config": name}
-    if (module or "").split(".")[0] not in ("tensorflow", "keras", "tf_keras"):
+    built_in = (module or "").split(".")[0] in ("tensorflow", "keras", "tf_keras")
+    if not built_in or (keras_2 and name not in _KERAS_2_ACTIVATIONS):
         raise Unsupported(f"the custom activation {name}")
     return name
 

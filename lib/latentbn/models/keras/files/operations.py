@@ -75,7 +75,9 @@ _FUNCTIONS: dict[str, Function] = {
     "convert_to_tensor": lambda x, dtype=None: x if dtype is None else ops.cast(x, dtype),
     "expand_dims": lambda x, axis: ops.expand_dims(x, axis),
     "getitem": _index,
-    "identity": lambda x: x,
+    "identity": lambda x: ops.multiply(
+        x, 1
+    ),  # It drops a mask, as all of TensorFlow's functions do.
     "matmul": _matmul,
     "reshape": _reshape,
     "split": lambda x, num_or_size_splits, axis=0: ops.split(x, int(num_or_size_splits), axis),

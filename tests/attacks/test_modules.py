@@ -1,0 +1,155 @@
+"""One network in both frameworks gives the same attacks, and the same Figure 6."""
+
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentbn as lb
+from latentbn.attacks import ATTACKS, cached
+
+torch = pytest.importorskip("torch", reason='needs PyTorch: pip install ".[torch]"')
+X = np.random.default_rng(0).random((400, 6), "float32")
+BUILD = """
+import torch
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.a, self.b, self.out = nn.Linear(6, 16), nn.Linear(16, 8), nn.Linear(8, 3)
+
+    def forward(self, x):
+        return self.out(torch.tanh(self.b(torch.tanh(self.a(4 * x - 2))))).softmax(1)
+
+def build():
+    torch.manual_seed(0)
+    net = Net()
+    net.out.weight.data *= 8
+    return net
+"""
+
+
+@pytest.fixture(scope="module")
+def module():
+    exec(BUILD, names := {"__name__": "net"})
+    return names["build"]()
+
+
+@pytest.fixture(scope="module")
+def twin(keras, module):
+    layers = keras.layers
+    dense = [layers.Dense(16, "tanh"), layers.Dense(8, "tanh"), layers.Dense(3, "softmax")]
+    model = keras.Sequential([keras.Input((6,)), layers.Rescaling(4, -2), *dense])
+    model.set_weights([weight.detach().numpy().T for weight in module.parameters()])
+    return model
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize(
+    ("implementation", "output"),
+    [("fast", "logits"), ("art", "logits"), ("art", "softmax"), ("art_compiled", "softmax")],
+)
+def test_both_frameworks_give_the_same_attack(module, twin, name, implementation, output):
+    settings = {"implementation": implementation, "output": output}
+    settings |= {"eps": 0.3, "eps_step": 0.05, "max_iter": 8} if name == "pgdl2" else {}
+    if implementation != "fast" and name != "fgsm":
+        settings |= {"max_iter": 3} | {
+            "cwl2": {"binary_search_steps": 2, "initial_const": 10.0},
+            "cwlinf": {"initial_const": 5.0, "eps": 0.5},
+        }.get(name, {})
+    x = X[: 32 if implementation == "fast" else 3]
+    ours, theirs = (lb.attack(name, model, x, **settings) for model in (module, twin))
+    assert not np.array_equal(ours, x) or (name.startswith("cw") and implementation != "fast")
+    np.testing.assert_allclose(ours, theirs, atol=2e-3)
+    assert all(weight.grad is None and weight.requires_grad for weight in module.parameters())
+
+
+def test_fewer_candidates_cost_deepfool_fewer_gradients(module):
+    calls = []
+    with module.a.register_forward_hook(lambda *_: calls.append(torch.is_grad_enabled())):
+        counts = []
+        for candidates in (2, 3):
+            calls.clear()
+            lb.attack("deepfool", module, X[:8], candidates=candidates, max_iter=1)
+            counts.append(sum(calls))
+    assert counts[1] == counts[0] + 1
+
+
+GRID = {"n_features": 2, "n_intervals": 3, "extractions": "pca", "runs": 1}
+PLAN = dict.fromkeys(ATTACKS, None) | {"pgdl2": {"eps": 0.3, "eps_step": 0.05, "max_iter": 8}}
+
+
+def test_both_frameworks_give_the_same_sweep_and_a_modules_is_cached(module, twin, monkeypatch):
+    ours, theirs = (lb.sweep(model, X[:340], X[340:], PLAN, **GRID) for model in (module, twin))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
+    assert (ours.groupby("attack")["l1"].max() > 0).all()
+    monkeypatch.setattr(cached, "_attack_chunk", None)
+    pd.testing.assert_frame_equal(lb.sweep(module, X[:340], X[340:], PLAN, **GRID), ours)
+
+
+@pytest.mark.slow
+def test_a_module_from_a_file_is_attacked_on_dask(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    (tmp_path / "net.py").write_text(BUILD, encoding="utf-8")
+    arguments = f"{tmp_path / 'net.py'}:build", X[:340], X[340:], ["fgsm", "deepfool"]
+    serial = lb.sweep(*arguments, **GRID)
+    monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "cache"))
+    cluster = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
+    with distributed.Client(**cluster), joblib.parallel_config(backend="dask", n_jobs=-1):
+        pd.testing.assert_frame_equal(lb.sweep(*arguments, **GRID), serial)
+
+
+@pytest.mark.slow
+def test_the_papers_notebooks_take_a_module(cli, tmp_path):
+    (tmp_path / "net.py").write_text(BUILD, encoding="utf-8")
+    np.save("x.npy", X)
+    small = "-p attacks fgsm -p extractions pca -p n_intervals 3 -p n_runs 1 --jobs 1"
+    assert cli(f"reproduce 6 -p model_file net.py:build -p data_file x.npy {small}") == 0, cli.err
+    assert (tmp_path / "output/quick/06_adversarial_shift/figure_06.png").exists()
+
+
+@pytest.mark.slow
+def test_attacking_a_module_imports_no_tensorflow():
+    script = (
+        BUILD
+        + """
+import sys, latentbn as lb
+for name in ("fgsm", "pgdlinf", "pgdl2", "cwlinf", "cwl2", "deepfool"):
+    lb.attack(name, build(), torch.rand(2, 6))
+lb.attack("pgdlinf", build(), torch.rand(2, 6), implementation="art")
+assert not {"tensorflow", "keras"} & set(sys.modules)
+"""
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::latentbn.LatentbnWarning")
+def test_the_commands_run_the_named_file_and_never_one_that_a_folder_names(
+    cli, tmp_path, plain_page
+):
+    (tmp_path / "net.py").write_text(BUILD + "def broken():\n    1 / 0\n", encoding="utf-8")
+    np.save("x.npy", X)
+    assert cli("analyze net.py:build x.npy --out out --features 1") == 0
+    assert cli("check out x.npy --model net.py:build") == 0
+    refusals = {
+        "": "--model file.py:function",
+        "--model net.py": "as in net.py:build",
+        "--model net.py:absent": "no function 'absent'",
+        "--model net.py:broken": "raised ZeroDivisionError",
+    }
+    for option, message in refusals.items():
+        assert cli(f"check out x.npy {option}") == 2
+        assert message in cli.err
+    assert not [
+        path for path in (tmp_path / "out").iterdir() if "model" in path.name or ".py" in path.name
+    ]
+    (tmp_path / "out" / "own.py").write_text("open('ran', 'x')", encoding="utf-8")
+    manifest = tmp_path / "out" / "analysis.json"
+    edited = manifest.read_bytes().replace(b'"model": null', b'"model": "own.py:f"')
+    manifest.write_bytes(edited.replace(b'"checksums": {', b'"checksums": {"own.py:f": null, '))
+    assert cli("check out x.npy") == 2
+    assert not (tmp_path / "ran").exists()
