@@ -21,6 +21,7 @@ from latentbn.paper.analyses import (
     coverage as coverage,
     pairwise as pairwise,
     sensitivity as sensitivity,
+    sensitivity_floor as sensitivity_floor,
     uncovered as uncovered,
 )
 from latentbn.paper.distances import distances as distances

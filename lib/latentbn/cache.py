@@ -5,6 +5,8 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import packages_distributions, version
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,13 @@ from latentbn.storage import Arrays
 
 # Raise a stage's number whenever its results change.
 STAGE_VERSIONS = {"attack": 1, "extractors": 3, "features": 2}
+# An entry is known by the versions of these too, and by those of its model's framework.
+STAGE_PACKAGES = {
+    "attack": ("numpy", "art"),
+    "extractors": ("numpy", "scipy", "sklearn"),
+    "features": ("numpy",),
+}
+entries_read: set[str] = set()  # the names of those that this process found in the cache
 
 
 def user_folder(variable: str, default_name: str) -> Path:
@@ -46,6 +55,16 @@ def key_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=_identify).encode()).hexdigest()
 
 
+_owners = cache(packages_distributions)
+
+
+@cache
+def _versions(packages: tuple[str, ...]) -> dict[str, str]:
+    """Those of the distributions that hold these packages. None of them is imported."""
+    owners = _owners()
+    return {name: version(name) for package in packages for name in owners.get(package, [])}
+
+
 @dataclass(frozen=True)
 class Task:
     """A cached call."""
@@ -56,7 +75,9 @@ class Task:
 
     def entry(self) -> Path:
         """The file that holds, or will hold, the result."""
-        key = key_of([STAGE_VERSIONS[self.stage], self.arguments])
+        frameworks = (name for it in self.arguments for name in getattr(it, "packages", ()))
+        versions = _versions((*STAGE_PACKAGES.get(self.stage, ()), *frameworks))
+        key = key_of([STAGE_VERSIONS[self.stage], versions, self.arguments])
         return cache_dir() / self.stage / f"{key[:40]}.npz"
 
 
@@ -80,6 +101,7 @@ def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
     entries = [task.entry() for task in tasks]
     results = {i: arrays for i, entry in enumerate(entries) if (arrays := _stored(entry))}
     missing = [i for i in range(len(tasks)) if i not in results]
+    entries_read.update(entries[i].name for i in results)
     if missing:
         parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1)
         arriving: Iterator[Any] = parallel(joblib.delayed(_numbered)(i, tasks[i]) for i in missing)

@@ -4,11 +4,15 @@ import argparse
 import ast
 import difflib
 import itertools
+import os
 import sys
 import time
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from latentbn.errors import InputError, require_count
@@ -35,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"notebooks at a time (default: {QUICK_JOBS}, or 1 under paper)")  # fmt: skip
     switch("--refresh", help="write the outputs of a paper run back into notebooks/ and data/")
     switch("--verify", help="compare with the expected values; exit 1 on a drift")
+    switch("--no-cache", help="recompute everything, and leave the cache as it is")
     switch("--record", help="make this run's results the expected values")
     add("--expected", type=Path, metavar="DIR",
         help="the folder for --verify and --record (default: the committed one)")  # fmt: skip
@@ -88,7 +93,33 @@ def _check_and_keep(args: argparse.Namespace, folder: Path, notebook: Path, resu
     return len(lines)
 
 
+@contextmanager
+def _empty_cache() -> Iterator[None]:
+    """Kernels started in this block share a cache of their own, which ends with it."""
+    before = os.environ.get("LATENTBN_CACHE", "")
+    with TemporaryDirectory() as os.environ["LATENTBN_CACHE"]:
+        try:
+            yield
+        finally:
+            os.environ["LATENTBN_CACHE"] = before
+
+
+def _say_if_cached(results: Path, older: set[str]) -> None:
+    listed = results / paths.CACHED_FILE
+    if listed.exists() and (used := older & set(listed.read_text(encoding="utf-8").split())):
+        print(
+            f"{results.name} used {len(used):,} cached results of an earlier run, so the code "
+            "behind those was not checked. --no-cache recomputes them.",
+            flush=True,
+        )
+
+
 def run(args: argparse.Namespace) -> int:
+    with _empty_cache() if args.no_cache else nullcontext():
+        return _run(args)
+
+
+def _run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from latentbn.study.running import expected, runner
@@ -122,9 +153,11 @@ def run(args: argparse.Namespace) -> int:
         estimate = f"about {sum(map(runner.paper_minutes, own))} min on two cores"
         if attacking:
             estimate += f", and roughly {ATTACK_MINUTES} min more until the attacks are cached"
-        print(f"This takes {estimate}. A stopped run resumes.", file=sys.stderr)
+        resumes = " A stopped run resumes." * (not args.no_cache)
+        print(f"This takes {estimate}.{resumes}", file=sys.stderr)
 
     folder, numbers = Path(parameters["output_dir"]) / profile, itertools.count(1)
+    older = {entry.name for entry in paths.cache_dir().glob("*/*.npz")}
 
     def run_one(notebook: Path) -> int:
         tqdm.write(f"[{next(numbers)}/{len(own)}] {notebook.stem}", sys.stderr)
@@ -132,6 +165,8 @@ def run(args: argparse.Namespace) -> int:
         results = runner.reproduce(notebook, parameters)
         if args.verify or args.record or args.refresh:
             drifted = _check_and_keep(args, values, notebook, results)
+        if args.verify:
+            _say_if_cached(results, older)
         tqdm.write(f"  {notebook.stem} done in {time.monotonic() - started:.0f} s", sys.stderr)
         return drifted
 

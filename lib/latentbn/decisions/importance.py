@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import softmax
 
+from latentbn.decisions.tables import DecisionTables
 from latentbn.errors import InputError, require_count, warn
 from latentbn.inputs.arrays import Inputs, spans
 from latentbn.models.forms import InputsLike, as_model
@@ -21,7 +22,7 @@ from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 
 SVM_MAX_CLASSES = 10
-RECOMMENDED = "decision"  # Notebook 10 has the evidence.
+RECOMMENDED = "decision"  # Notebooks 10 and 18 have the evidence.
 
 
 def mean_interval(values: np.ndarray) -> dict[str, float]:
@@ -176,6 +177,16 @@ def svm_relevance(
     return pd.Series(machine.relevances_, relevance.index, name=relevance.name)
 
 
+class ImportanceTable(pd.DataFrame):
+    """A DataFrame that lets code for release 0.2 insert the `information` column that it lacked."""
+
+    def insert(self, loc: int, column: Any, value: Any, *rest: Any, **named: Any) -> None:
+        """As `DataFrame.insert`, but a new `information` takes the place of ours."""
+        if column == "information" and column in self:
+            del self[column]
+        super().insert(loc, column, value, *rest, **named)
+
+
 def importance(
     bn: Abstraction, x: InputsLike, random_state: int | None = 0, *, x_fit: InputsLike | None = None
 ) -> pd.DataFrame:
@@ -198,7 +209,9 @@ def importance(
         A row per feature; higher means more important. `decision` is the effect of resampling that
         feature alone, and is left out for kernel PCA and saved activations. `svm_relevance` is the
         Bayesian SVM's, `paper_weight` is Equation 1 on the correlation distance, and
-        `explained_variance` is the share of its layer's variance.
+        `explained_variance` is the share of its layer's variance. `information` is the share of the
+        uncertainty about the predicted class that the feature's interval removes. It is a
+        correlation, so an unused copy of a decisive feature scores high too.
 
     Examples
     --------
@@ -207,7 +220,7 @@ def importance(
     >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
     >>> bn = lb.Abstraction(model, n_features=2, n_intervals=3).fit(x)
     >>> list(lb.importance(bn, x[:40], x_fit=x))
-    ['decision', 'svm_relevance', 'paper_weight', 'explained_variance']
+    ['decision', 'svm_relevance', 'paper_weight', 'explained_variance', 'information']
     """
     inputs, columns = bn.checked_inputs(x), {}
     if not why_not_resampled(bn):
@@ -215,12 +228,16 @@ def importance(
     columns["svm_relevance"] = svm_relevance(bn, inputs, random_state=random_state)
     columns["paper_weight"] = weights(sensitivity(bn, inputs if x_fit is None else x_fit)["corr"])
     columns["explained_variance"] = bn.summary()["explained_variance"]
-    return pd.DataFrame(columns)
+    classes, predicted = np.unique(decisions(bn, inputs)[1].argmax(axis=1), return_inverse=True)
+    counts = DecisionTables.count(
+        bn.transform(inputs), predicted, bn.network_.sizes.tolist(), len(classes)
+    )
+    return ImportanceTable(columns | {"information": counts.information()})
 
 
 def ranking_measure(table: pd.DataFrame) -> str:
-    """The column of `importance` to rank by."""
-    return RECOMMENDED if RECOMMENDED in table else "svm_relevance"
+    """The column of `importance` to rank by. A table of release 0.2 has no `information`."""
+    return next(name for name in (RECOMMENDED, "information", "svm_relevance") if name in table)
 
 
 def in_ranked_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -68,7 +68,7 @@ def _in_every_row(tokens: np.ndarray) -> np.ndarray:
 
 @dataclass(eq=False, repr=False)
 class DecisionNetwork(LatentFeatures):
-    """Latent features as children of the class that the model predicts. It needs no labels.
+    """Naive Bayes: latent features as children of the model's prediction. It needs no labels.
 
     Parameters
     ----------

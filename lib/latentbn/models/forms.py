@@ -125,6 +125,7 @@ class PortableModel:
     """The bytes of a Keras model file."""
 
     content: bytes = field(repr=False)
+    packages = ("keras", "tensorflow")
 
     @cached_property
     def identity(self) -> str:
@@ -142,6 +143,7 @@ class HeldModel:
 
     identity: str
     model: Any = field(repr=False, compare=False)
+    packages: tuple[str, ...] = ()  # those that run it
 
     def load(self) -> Any:
         """The model as it was given."""
@@ -179,4 +181,5 @@ def portable(model: Any, x: Any = None) -> Portable:
     known_by = astuple(fingerprint := form.fingerprint(inputs.shape))
     if isinstance(form, RunnableModel) and not fingerprint.response:  # Code may differ too.
         known_by += (form.trial(inputs.shape).response().tolist(),)
-    return HeldModel(digest(known_by), model)
+    packages = form.packages if isinstance(form, RunnableModel) else ()
+    return HeldModel(digest(known_by), model, packages)

@@ -23,6 +23,7 @@ class RunnableModel(TriedModel):
     """A model that can be run. `xp` is its framework's module of array functions."""
 
     xp: Any
+    packages: tuple[str, ...]  # those that run it
 
     @abstractmethod
     def _scores(

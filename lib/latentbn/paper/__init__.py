@@ -5,7 +5,7 @@
                   the Bayesian network, Pr(x in B)         network.py
                   random_shift                             sensitivity.py
     Section 4.1   pairwise comparison, Table 2             pairwise.py
-    Section 4.2   Algorithm 1, Table 1                     sensitivity.py
+    Section 4.2   Algorithm 1, Table 1, their noise floor  sensitivity.py
                   the ten distances                        distances.py
     Section 4.3   Equation 1, the weights                  weights.py
     Section 5.2   the attacks' shift, over many settings   sweep.py

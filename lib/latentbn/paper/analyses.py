@@ -8,7 +8,7 @@ from latentbn.models.forms import InputsLike
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.coverage import EPS, code_coverage, covered_intervals
 from latentbn.paper.pairwise import code_pairwise
-from latentbn.paper.sensitivity import Seed, code_sensitivity
+from latentbn.paper.sensitivity import Seed, code_floor, code_sensitivity
 
 
 def sensitivity(
@@ -44,6 +44,45 @@ def sensitivity(
     """
     codes = bn.transform(x)
     table = code_sensitivity(bn.network_, codes, repeats, random_state)
+    return table.set_axis(bn.feature_index_)
+
+
+def sensitivity_floor(
+    bn: Abstraction, x: InputsLike, quantile: float = 0.95, random_state: Seed = 0
+) -> pd.DataFrame:
+    """What `sensitivity` gives by chance, to features that have no ties to each other at all.
+
+    Each feature's intervals are shuffled among the inputs, the tables are counted again, and
+    Algorithm 1 runs on those. A distance at or below its floor is no sign that a feature matters.
+    Read `cos` first. `corr` and `af` divide by the spread of the probabilities, which without ties
+    is all noise, so their floors stay high however many inputs there are.
+
+    Parameters
+    ----------
+    bn
+        A fitted `Abstraction`.
+    x
+        The inputs that `bn` was fitted on, or some of them.
+    quantile
+        The share of shuffles that stay below the floor. 0.95 takes 19 shuffles, and 0.99 takes 99.
+    random_state
+        Seeds what is drawn at random.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per feature, and a column for each of the ten distances.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> values = np.random.default_rng(0).normal(size=(2000, 1))
+    >>> x = lb.Activations({"first": values, "its copy": values})
+    >>> bn = lb.Abstraction(None, n_features=1, n_intervals=3).fit(x)
+    >>> (lb.sensitivity(bn, x)["cos"] > lb.sensitivity_floor(bn, x)["cos"]).tolist()
+    [True, True]
+    """
+    table = code_floor(bn.network_, bn.transform(x), quantile, random_state, bn.n_inputs_)
     return table.set_axis(bn.feature_index_)
 
 

@@ -11,16 +11,18 @@ An input has at most two shifted versions, one down and one up. Weighting the tw
 is drawn gives any number of repeats, and their limit, at the price of two.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import require_count
+from latentbn.errors import InputError, require_count
 from latentbn.paper.distances import distances
-from latentbn.paper.network import LayeredNetwork
+from latentbn.paper.network import LayeredNetwork, refitted
 
 Seed = int | np.random.Generator | None
+LEAST_SHUFFLES, HIGHEST_QUANTILE = 19, 0.999
 
 
 def shifted(codes: np.ndarray, column: int, n_intervals: int, steps: Any) -> np.ndarray:
@@ -84,3 +86,28 @@ def code_sensitivity(
         pairs = np.tile(reference, 2)[drawn], np.concatenate([down, up])[drawn]
         rows.append(distances(*pairs, weights[drawn]))
     return pd.DataFrame(rows)
+
+
+def code_floor(
+    network: LayeredNetwork,
+    codes: np.ndarray,
+    quantile: float = 0.95,
+    random_state: Seed = 0,
+    n_fitted: int = 0,
+) -> pd.DataFrame:
+    """`code_sensitivity` with every column shuffled on its own, as a quantile over shuffles.
+
+    The tables are counted anew each time, on `n_fitted` rows if `codes` has fewer.
+    """
+    if not (isinstance(quantile, float | np.floating) and 0 < quantile <= HIGHEST_QUANTILE):
+        raise InputError(
+            f"quantile must be above 0 and at most {HIGHEST_QUANTILE}, not {quantile!r}."
+        )
+    rng, tables = np.random.default_rng(random_state), []
+    rows = np.resize(codes, (max(n_fitted, len(codes)), codes.shape[1]))
+    # One more shuffle exceeds the k-th least of n with probability 1 - k / (n + 1): Weibull's rule.
+    for _ in range(max(LEAST_SHUFFLES, math.ceil(round(quantile / (1 - quantile), 6)))):
+        untied = rng.permuted(rows, axis=0)
+        tables.append(code_sensitivity(refitted(network, untied), untied[: len(codes)]))
+    floor = np.quantile(tables, quantile, axis=0, method="weibull")
+    return pd.DataFrame(floor, columns=tables[0].columns)

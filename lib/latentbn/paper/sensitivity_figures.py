@@ -8,11 +8,14 @@ import seaborn as sns
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 
-from latentbn.drawing import PALETTE, panels
+from latentbn.drawing import PALETTE, panels, shared_legend
 
 
 def probability_distributions(
-    reference: np.ndarray, shifted: pd.DataFrame, distances: pd.DataFrame
+    reference: np.ndarray,
+    shifted: pd.DataFrame,
+    distances: pd.DataFrame,
+    floor: pd.DataFrame | None = None,
 ) -> Figure:
     """Figure 5: P_ref against each feature's P', a column of `shifted`, with its distances."""
     n_rows = -(-shifted.shape[1] // 3)
@@ -24,7 +27,10 @@ def probability_distributions(
         ax.hist(reference, bins, color="0.7", label="$P_{ref}$", linewidth=0)
         label = f"$P'$ ({np.mean(values == 0):.0%} are 0)"
         ax.hist(values, bins, histtype="step", color=PALETTE[0], linewidth=1.6, label=label)
-        notes = "\n".join(f"{name} {value:.3g}" for name, value in distances.loc[feature].items())
+        notes = "\n".join(
+            f"{name} {value:.3g}" + ("" if floor is None else f", floor {floor[name][feature]:.2g}")
+            for name, value in distances.loc[feature].items()
+        )
         ax.text(0.98, 0.97, notes, transform=ax.transAxes, ha="right", va="top", size=8)
         ax.set(
             xscale="log", title=f"Feature {feature} shifted", xlabel="probability", ylabel="inputs"
@@ -33,7 +39,24 @@ def probability_distributions(
         ax.label_outer()
     for ax in axes[shifted.shape[1] :]:
         ax.remove()
-    axes[0].set_ylim(0, 1.4 * axes[0].get_ylim()[1])
+    axes[0].set_ylim(0, 1.5 * axes[0].get_ylim()[1])
+    return figure
+
+
+def floor_bars(distances: pd.DataFrame, floor: pd.DataFrame) -> Figure:
+    """A panel per distance and a bar per feature, with a mark at what chance alone gives."""
+    size = 2.6 * distances.shape[1] + 1.6, 0.27 * len(distances) + 1.2
+    figure, axes = panels(size, 1, distances.shape[1], sharey=True)
+    places = range(len(distances))
+    for ax, (name, values) in zip(axes, distances.items(), strict=True):
+        ax.barh(places, values, color=PALETTE[0], label="measured")
+        ax.plot(floor[name], places, "k|", markersize=13, markeredgewidth=2, label="noise floor")
+        ax.set_xlabel(str(name))
+        ax.locator_params(axis="x", nbins=4)
+    axes[0].set_yticks(places, list(map(str, distances.index)), parse_math=False)
+    axes[0].set_ylabel("shifted feature")
+    axes[0].invert_yaxis()
+    shared_legend(figure, axes[0])
     return figure
 
 

@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 from latentbn.drawing import DATASET_TITLES, PALETTE
 from latentbn.errors import InputError, require_choice
 from latentbn.paper.distances import DISTANCES, HEADLINE, fallbacks
+from latentbn.paper.sweep import CONTROL
 
 # The paper's appendix has three figures per data set. Figure number -> data set and distances.
 APPENDIX_GROUPS = (("l1", "l2", "linf"), ("corr", "cos", "js"), ("mse", "rmse", "mae", "af"))
@@ -23,6 +24,7 @@ APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, APPENDIX_GROUPS), star
 KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack"]
 _CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markersize": 4}
 _BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
+_CONTROL: dict[str, Any] = {"facecolor": "#fbf0cf", "zorder": 0.3}
 VISIBLE_SHARE = 0.04  # of its axis; a panel with only lower bars says how low
 _RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
 
@@ -54,7 +56,7 @@ def hue_colours(table: pd.DataFrame) -> dict[str, Any]:
     return {name: colour for name, colour in colours.items() if name in set(table["hue"])}
 
 
-def _interval(values: pd.Series) -> np.ndarray:
+def whisker(values: pd.Series) -> np.ndarray:
     """seaborn's own 95% bootstrap interval of the mean, without its loop over resamples."""
     resamples = np.random.default_rng(0).choice(values.to_numpy(), (200, len(values)))
     return np.percentile(resamples.mean(axis=1), [2.5, 97.5])
@@ -68,11 +70,13 @@ def _bars(
     if len(rows):
         numbered = rows.assign(place=rows[x].map(places.index))
         sns.barplot(numbered, x="place", y=distance, order=range(len(places)), hue="hue",
-                    hue_order=hues, palette=colours, saturation=1, dodge=True, errorbar=_interval,
+                    hue_order=hues, palette=colours, saturation=1, dodge=True, errorbar=whisker,
                     linewidth=0, err_kws={"linewidth": 0.9}, legend=False, ax=ax)  # fmt: skip
     for (place, hue), value in marked.groupby([x, "hue"])[distance].first().items():
         offset = 0.8 * ((hues.index(hue) + 0.5) / len(hues) - 0.5)
         ax.plot(places.index(place) + offset, value, **_CROSS)
+    for place in rows.loc[rows["attack"] == CONTROL, x].unique():
+        ax.axvspan(places.index(place) - 0.5, places.index(place) + 0.5, **_CONTROL)
     ax.set_xticks(range(len(places)), places, parse_math=False)
     ax.set(xlabel="", xlim=(-0.5, len(places) - 0.5))
     return bool(len(marked))
@@ -115,7 +119,8 @@ def _panels(
     for ax, column in zip(axes[0], columns, strict=True):
         ax.set_title(column, parse_math=False)
     keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
-    keys += [Patch(label="the tallest published bar ends here", **_BAND)] * bool(bands)
+    keys += [Patch(label="published axis ends here", **_BAND)] * bool(bands)
+    keys += [Patch(label="control: no shift", **_CONTROL)] * (CONTROL in set(table["attack"]))
     keys += [Line2D([], [], label="a run had a zero denominator", **_CROSS)] * crossed
     n_columns = math.ceil(len(keys) / math.ceil(len(keys) / int(width / 2)))
     figure.legend(handles=keys, loc="outside lower center", ncols=n_columns, frameon=False)
@@ -137,7 +142,7 @@ def plot_shift(
     Parameters
     ----------
     table
-        What `sweep` returned.
+        What `sweep` returned. The bars of its `control` stand on a tinted ground.
     distances
         Those to draw, a row of panels for each.
     pooled

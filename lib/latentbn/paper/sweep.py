@@ -31,6 +31,7 @@ from latentbn.progress import progress
 from latentbn.storage import Arrays
 
 MAX_FITTED = 20_000
+CONTROL = "clean"
 INTERVALS, STRATEGIES, EXTENDED = (5, 10), ("uniform", "quantile"), (False, True)
 
 
@@ -217,6 +218,8 @@ def sweep(
     n_intervals: int | Sequence[int] = INTERVALS,
     extractions: str | Sequence[str] = extract.EXTRACTIONS,
     runs: int = 5,
+    *,
+    control: InputsLike | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The table behind Figures 6 to 12: how far attacks move the inputs' probabilities.
@@ -241,6 +244,9 @@ def sweep(
         One value or several.
     runs
         Run r draws its own rows of `x_fit`, and is fitted with `random_state=seed + r`.
+    control
+        As many other clean inputs as `x_clean` has. They get the attack name "clean", and show
+        what the distances give where nothing has shifted.
     **options
         `strategy` and `extended` take one value or several, and `pooling` one. `n_fit` is the
         number of rows that a run draws: by default two thirds, or all for a single run, and at most
@@ -276,6 +282,15 @@ def sweep(
             raise InputError(
                 f"{name!r} has {len(x):,} inputs and x_clean {len(clean):,}. The distances compare "
                 "each input with its own changed copy. For unrelated inputs, use Monitor.compare."
+            )
+    if control is not None:
+        if CONTROL in own:
+            raise InputError(f"{CONTROL!r} is the control's name. Rename that shifted set.")
+        own[CONTROL] = grid.checked(control)
+        if len(own[CONTROL]) != len(clean):
+            raise InputError(
+                f"control has {len(own[CONTROL]):,} inputs and x_clean {len(clean):,}. The "
+                "distances go position by position, so give as many other clean inputs."
             )
     if not plan and not own:
         raise InputError("There is nothing to compare x_clean with. Give attacks, or shifted.")

@@ -27,7 +27,7 @@ from latentbn.models.protocol import Layer, Model
 from latentbn.models.tap import ALL, Probes, Recording
 from latentbn.monitor.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.paper.abstraction import Abstraction
-from latentbn.paper.analyses import pairwise, sensitivity
+from latentbn.paper.analyses import pairwise, sensitivity, sensitivity_floor
 from latentbn.paper.intervals import encode
 from latentbn.report import folder, sources
 from latentbn.report.folder import Manifest
@@ -127,6 +127,7 @@ def _findings(
     tables = {
         "importance": importance(bn, examples, seed, x_fit=counted),
         "sensitivity": sensitivity(bn, counted),
+        "sensitivity_floor": sensitivity_floor(bn, counted, random_state=seed),
         "pairwise": pairwise(bn, counted, seed),
     }
     network.fit(fitting.at_most(MAX_DECISION_INPUTS, seed))

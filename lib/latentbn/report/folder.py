@@ -26,7 +26,13 @@ _OPTION_TYPES: dict[str, Any] = {
     "decimal": str, "header": int, "encoding": str,
 }  # fmt: skip
 ARCHIVES = (ABSTRACTION, MONITOR, DECISION_NETWORK)
-TABLES = ("importance.csv", "sensitivity.csv", "pairwise.csv", "class_importance.csv")
+TABLES = (
+    "importance.csv",
+    "sensitivity.csv",
+    "sensitivity_floor.csv",
+    "pairwise.csv",
+    "class_importance.csv",
+)
 FILES = (*ARCHIVES, REPORT, *TABLES, MANIFEST)
 
 

@@ -18,7 +18,7 @@ from latentbn.models.tap import Recording
 from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.network_figures import network_drawing
-from latentbn.paper.sensitivity_figures import pairwise_heatmaps
+from latentbn.paper.sensitivity_figures import floor_bars, pairwise_heatmaps
 from latentbn.report.html import MAX_TOKENS, Painter, Tile, embedded, render, table_html
 from latentbn.report.verdict import share_text
 from latentbn.report.words import Words
@@ -222,9 +222,12 @@ def render_report(found: Findings) -> str:
     pairwise = (
         tables["pairwise"].set_axis(list(nodes)).set_axis(list(nodes), axis=1).iloc[kept, kept]
     )
+    measured, floor = tables["sensitivity"], tables["sensitivity_floor"]
+    shown = (table.loc[drawn, ["cos", "corr"]].set_axis(labels) for table in (measured, floor))
     figures = {
         "network": network_drawing(summary, importance[ranking_measure(importance)]),
         "importance": importance_bars(ranked.loc[drawn].set_axis(labels)),
+        "floor": floor_bars(*shown),
         "pairwise": pairwise_heatmaps({"": pairwise}),
     }
     painter, extremes = _painter(found), {}
@@ -242,6 +245,7 @@ def render_report(found: Findings) -> str:
         extremes=extremes,
         decisions=decision_section(found, painter),
         measure=ranking_measure(importance),
+        above_floor=measured["cos"] > floor["cos"],
         top={
             measure: {"feature": best, "node": nodes[best], "value": ranked.loc[best, measure]}
             for measure, best in ranked.idxmax().items()
@@ -250,7 +254,8 @@ def render_report(found: Findings) -> str:
         tables={
             "features": table_html(summary),
             "importance": table_html(ranked),
-            "sensitivity": table_html(tables["sensitivity"]),
+            "sensitivity": table_html(measured),
+            "floor": table_html(floor),
             "monitor": table_html(monitor.summary()),
         },
     )

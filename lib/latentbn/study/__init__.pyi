@@ -1,4 +1,5 @@
 from latentbn.attacks import ATTACKS as ATTACKS, SETTINGS as SETTINGS
+from latentbn.attacks.attack import Attacker as Attacker
 from latentbn.attacks.cached import attacked_images as attacked_images
 from latentbn.decisions.importance import mean_interval as mean_interval
 from latentbn.decisions.plots import (
@@ -20,7 +21,7 @@ from latentbn.models.forms import (
     keras_form as keras_form,
     open_model as open_model,
 )
-from latentbn.models.keras.backend import tf as tf
+from latentbn.models.keras.backend import keras as keras, tf as tf
 from latentbn.monitor.comparison import (
     MAX_REFERENCE_INPUTS as MAX_REFERENCE_INPUTS,
     split_p_values as split_p_values,
@@ -32,7 +33,11 @@ from latentbn.paper.distances import (
     fallbacks as fallbacks,
 )
 from latentbn.paper.intervals import encode as encode
-from latentbn.paper.network import refitted as refitted, require_dense_fits as require_dense_fits
+from latentbn.paper.network import (
+    fit_network as fit_network,
+    refitted as refitted,
+    require_dense_fits as require_dense_fits,
+)
 from latentbn.paper.network_figures import (
     class_planes as class_planes,
     input_plane as input_plane,
@@ -44,8 +49,13 @@ from latentbn.paper.network_figures import (
     tables_side_by_side as tables_side_by_side,
 )
 from latentbn.paper.pairwise import table_mse as table_mse
-from latentbn.paper.sensitivity import code_sensitivity as code_sensitivity, shifted as shifted
+from latentbn.paper.sensitivity import (
+    code_floor as code_floor,
+    code_sensitivity as code_sensitivity,
+    shifted as shifted,
+)
 from latentbn.paper.sensitivity_figures import (
+    floor_bars as floor_bars,
     pairwise_heatmaps as pairwise_heatmaps,
     probability_distributions as probability_distributions,
     weight_heatmaps as weight_heatmaps,
@@ -75,6 +85,7 @@ from latentbn.study.data.published import (
     on_table_1_scale as on_table_1_scale,
     paper_labels as paper_labels,
     published_table as published_table,
+    rescaled as rescaled,
     top_ticks as top_ticks,
     typical_factor as typical_factor,
 )
@@ -115,6 +126,7 @@ from latentbn.study.experiments.shifts import (
     DESIGN_SHIFTS as DESIGN_SHIFTS,
 )
 from latentbn.study.experiments.sweep import (
+    PAPER_SETUP as PAPER_SETUP,
     Sweep as Sweep,
     adversarial_shift as adversarial_shift,
     fitting_images as fitting_images,
@@ -122,6 +134,14 @@ from latentbn.study.experiments.sweep import (
     stock_images as stock_images,
     stock_shift as stock_shift,
     stock_sweep as stock_sweep,
+)
+from latentbn.study.experiments.verdicts import (
+    FAILS as FAILS,
+    at_best as at_best,
+    claim_table as claim_table,
+    intervals as intervals,
+    judge as judge,
+    with_control as with_control,
 )
 from latentbn.study.figures import (
     cell_spread as cell_spread,
@@ -140,6 +160,7 @@ from latentbn.study.networks.records import (
 from latentbn.study.networks.small import (
     patch_at as patch_at,
     train_small as train_small,
+    untrained as untrained,
     with_patch as with_patch,
     write_example as write_example,
 )

@@ -23,25 +23,30 @@ _RATIO_MARKS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100
 
 def verdict_intervals(verdicts: list[dict[str, Any]]) -> Figure:
     """A panel per verdict, with its cases in rising order. Moving the line moves the verdict."""
-    n_rows = -(-len(verdicts) // 3)
-    figure, axes = panels((11.5, 2.3 * n_rows + 0.4), n_rows, 3)
+    n_rows, n_columns = -(-len(verdicts) // 3), min(len(verdicts), 3)
+    figure, axes = panels((4 + 2.5 * n_columns, 2.3 * n_rows + 0.4), n_rows, n_columns)
     for ax, verdict in zip(axes, verdicts, strict=False):
         cases = verdict["intervals"].sort_values("mean")
         places, colours = np.arange(len(cases)), cases["passed"].map(_COLOURS).tolist()
         ax.hlines(places, cases["low"], cases["high"], colours, linewidth=1.2)
         ax.scatter(cases["mean"], places, 12, colours, zorder=3)
+        if (control := verdict.get("control intervals")) is not None:
+            heights = np.linspace(0, len(cases) - 1, len(control)) - 0.3
+            ax.scatter(control["mean"].sort_values(), heights, 14, "0.45", "x", linewidth=1)
         ax.axvline(verdict["threshold"], color="k", linestyle="--", linewidth=1)
         ax.set_title(textwrap.fill(verdict["claim"], 44), size=9.5)
-        ax.set(xlabel=f"{verdict['statistic']}: must be {verdict['must be']} the line", yticks=[])
+        ax.set(xlabel=f"{verdict['statistic']}:\nmust be {verdict['must be']} the line", yticks=[])
         ax.set(ylabel=f"{len(cases)} cases", ylim=(-1, len(cases)))
         ax.xaxis.label.set_size(8.5)
-        if cases["mean"].max() > 20 * verdict["threshold"] and cases["low"].min() > 0:
+        if cases["mean"].max() > 20 * verdict["threshold"] > 0 and cases["low"].min() > 0:
             ax.set_xscale("log")
     for ax in axes[len(verdicts) :]:
         ax.remove()
     labels = {True: "passes: its 95% interval clears the threshold", False: "does not"}
     keys = [Line2D([], [], color=_COLOURS[k], marker="o", label=v) for k, v in labels.items()]
-    figure.legend(handles=keys, loc="outside lower center", ncols=2, frameon=False)
+    if "control intervals" in verdicts[0]:
+        keys.append(Line2D([], [], color="0.45", marker="x", linestyle="", label="the control"))
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 

@@ -58,6 +58,7 @@ class KerasModel(RunnableModel):
     """A layer that is called twice gives its first output."""
 
     xp = keras.ops
+    packages = ("keras", "tensorflow")
 
     def input_shape(self) -> Shape | None:
         tensors = getattr(self.given, "inputs", None) or []
@@ -160,7 +161,8 @@ class KerasModel(RunnableModel):
         logits = super().logits_function(shape)
         if self.head(shape).before_squashing and not self._has_attached_logits(shape):
             return tf.function(logits, autograph=False)  # Only a graph can be followed back.
-        return logits
+        # Stock ART traces it with AutoGraph, which warns of our Python that it cannot rewrite.
+        return tf.autograph.experimental.do_not_convert(logits)
 
     def _has_attached_logits(self, shape: tuple[int, ...]) -> bool:
         output = self._output(tf.constant(self.trial(shape).rows), shape, {})

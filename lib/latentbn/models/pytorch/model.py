@@ -74,6 +74,7 @@ class TorchModel(RunnableModel):
     a function such as `F.relu` that follows the module `name` is `name:relu`."""
 
     xp = torch
+    packages = ("torch",)
     channels_first = takes_first_output = True
 
     def __init__(self, given: nn.Module, head: str | int | None) -> None:

@@ -14,6 +14,7 @@ from latentbn.errors import InputError
 from latentbn.progress import progress
 
 RESULTS_FILE = "results.json"
+CACHED_FILE = "cached.txt"  # The cache entries that a notebook read, if any.
 STORED_TABLES = "tidy"  # In a notebook's output folder: the tables that data/results/ keeps.
 TIMEOUT_SECONDS, RETRIES = 30, 2
 pooch.get_logger().setLevel(logging.WARNING)  # It would print paths into the notebooks.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latentbn.paper.shift_figures import whisker
 from latentbn.study.data import paths
 
 # Table 1's L1 is 600,000 times its MAE, so its vectors had that many rows.
@@ -33,14 +34,18 @@ def top_ticks() -> pd.DataFrame:
     return pd.read_csv(paths.bundled("data", "published", "axes.csv"))
 
 
-def beside_top_ticks(sweep: pd.DataFrame) -> pd.DataFrame:
-    """For each published axis: its top tick, our tallest bar as that figure draws it, the ratio."""
+def beside_top_ticks(sweep: pd.DataFrame, whiskers: bool = False) -> pd.DataFrame:
+    """For each published axis: its top tick, our tallest bar as that figure draws it, the ratio.
+
+    An axis has to hold the `whiskers` too, so a fair comparison takes a bar up to their end.
+    """
 
     def tallest(axis: pd.Series) -> float:
         bars = ["attack", "extraction", "strategy", "n_intervals"]
         bars += ["extended"] * (axis["figure"] != 6)
         rows = sweep[sweep["dataset"] == axis["dataset"]]
-        return rows.groupby(bars)[axis["distance"]].mean().max()
+        height = (lambda values: whisker(values)[1]) if whiskers else "mean"
+        return rows.groupby(bars)[axis["distance"]].agg(height).max()
 
     axes = top_ticks()
     axes["tallest"] = axes.apply(tallest, axis=1)

@@ -21,7 +21,8 @@ from latentbn.paper.intervals import encode
 from latentbn.paper.network import fit_network
 
 N_NEIGHBOURS, MAX_REFERENCES = 5, 10_000
-BANDWIDTH_INPUTS = 300
+BANDWIDTH_INPUTS, N_SPREAD = 300, 200
+MARGIN_WEIGHTS = (0.5, 1)
 # Given some inputs, a function from (batches, size) row numbers to a statistic per batch.
 Statistic = Callable[[np.ndarray], np.ndarray]
 Columns = Callable[["Seen"], np.ndarray]
@@ -148,6 +149,23 @@ def mmd(rows: np.ndarray, reference: np.ndarray) -> Statistic:
     return statistic
 
 
+def _mmd_with_margin(rows: np.ndarray, reference: np.ndarray, weight: float) -> Statistic:
+    """The larger of two MMDs, each in units of its clean spread: of the last column, the margin,
+    times `weight`, and of all the others. One kernel for both would drown the margin."""
+    parts = [(mmd(rows[:, at], reference[:, at]), mmd(reference[:, at], reference[:, at]))
+             for at in (np.s_[:-1], np.s_[-1:])]  # fmt: skip
+
+    def statistic(batches: np.ndarray) -> np.ndarray:
+        rng, scores = np.random.default_rng(0), []
+        clean = rng.permuted(np.tile(np.arange(len(reference)), (N_SPREAD, 1)), axis=1)
+        for new, usual in parts:
+            null = usual(clean[:, : batches.shape[1]])
+            scores.append((new(batches) - null.mean()) / null.std())
+        return np.maximum(scores[0], weight * scores[1])
+
+    return statistic
+
+
 def chi_square(
     codes: np.ndarray, reference: np.ndarray, join: Callable[..., np.ndarray]
 ) -> Statistic:
@@ -193,6 +211,9 @@ def batch_forms(baselines: Baselines) -> dict[tuple[str, str], BatchForm]:
         parents, children = np.transpose(links)
         return found[:, parents] * network.sizes.max() + found[:, children] if edges else found
 
+    def beside(columns: Columns, seen: Seen) -> np.ndarray:
+        return np.c_[columns(seen), logit_margin(seen.logits)]
+
     outputs: dict[str, Columns] = {
         "softmax": lambda seen: special.log_softmax(seen.logits.astype(float), axis=1),
         "margin": lambda seen: logit_margin(seen.logits)[:, None],
@@ -203,7 +224,12 @@ def batch_forms(baselines: Baselines) -> dict[tuple[str, str], BatchForm]:
     depths = {f"layer {i + 1}": [i] for i in every} | {"all layers": every}
     for (depth, layers), whitened in product(depths.items(), (False, True)):
         columns = partial(means, layers=layers, whitened=whitened)
-        forms["MMD", depth + ", whitened" * whitened] = BatchForm(mmd, columns)
+        name = depth + ", whitened" * whitened
+        forms["MMD", name] = BatchForm(mmd, columns)
+        for weight in MARGIN_WEIGHTS:
+            both = partial(_mmd_with_margin, weight=weight)
+            forms["MMD", f"{name}, margin x {weight}"] = BatchForm(both, partial(beside, columns))
+    forms["MMD", "margin"] = BatchForm(mmd, outputs["margin"])
     for edges, form, join in product((False, True), baselines.networks, (np.sum, np.max)):
         name = "paper's counts along edges" if edges else "paper's interval counts"
         forms[name, f"{form}, {join.__name__}"] = BatchForm(

@@ -158,13 +158,13 @@ class Detection:
         parts = self.design["clean"], self.calibration, self.parts["clean"]
         return Readings.joined([part.readings for part in parts])
 
-    def best_batch_forms(self) -> list[tuple[str, str]]:
+    def best_batch_forms(self, size: int = DESIGN_SIZE) -> list[tuple[str, str]]:
         """For each batch baseline, the form with the best mean power over the design shifts."""
         clean, *shifted = (part.seen for part in self.design.values())
-        drawn, power = _batches(len(shifted[0].logits), DESIGN_SIZE, self.n_batches), {}
+        drawn, power = _batches(len(shifted[0].logits), size, self.n_batches), {}
         for name, form in progress(batch_forms(self.baselines).items(), "batch forms"):
             usual, *others = (form.between(s, self.calibration.seen) for s in (clean, *shifted))
-            limit = _limit(usual, len(clean.logits), DESIGN_SIZE)
+            limit = _limit(usual, len(clean.logits), size)
             power[name] = np.mean([statistic(drawn) > limit for statistic in others])
         return list(pd.Series(power).groupby(level=0, sort=False).idxmax())
 
@@ -178,7 +178,9 @@ class Detection:
             "test_batch of format 1": [batch_p_value(old[b], old_reference) for b in batches],
         }
 
-    def batch_power(self, forms: Iterable[tuple[str, str]] | None = None) -> pd.DataFrame:
+    def batch_power(
+        self, forms: Iterable[tuple[str, str]] | None = None, sizes: tuple[int, ...] = BATCH_SIZES
+    ) -> pd.DataFrame:
         """The share of random batches that each test rejects at the 5% level.
 
         `by_batch` has each batch's outcome. All tests see the same batches, in the same order.
@@ -191,7 +193,7 @@ class Detection:
         for name, (source, pool) in progress(pools.items(), "batches"):
             part = self.parts[source]
             theirs = {k: it.between(part.seen, self.calibration.seen) for k, it in chosen.items()}
-            for size in BATCH_SIZES:
+            for size in sizes:
                 if name == "clean":
                     limits[size] = {k: _limit(s, len(pool), size) for k, s in theirs.items()}
                 batches = pool[_batches(len(pool), size, self.n_batches)]

@@ -1,8 +1,8 @@
-"""One rule from measurements to a verdict.
+"""One rule from measurements to a verdict: `judge`, which notebook 09 states in words.
 
-A claim is tested on several cases, such as each attack on each data set by each distance. A case
-passes if the 95% interval of its statistic, over runs, lies wholly on the claim's side of a
-threshold. The claim is *reproduced* if all pass, *partly* if some do, and *not supported* if none.
+A claim is tested on several cases, such as each attack on each data set, and at several settings.
+A case passes at a setting if the 95% interval of its statistic, over runs, lies wholly on the
+claim's side of a threshold. `verdict` is that step alone.
 """
 
 from typing import Any
@@ -14,6 +14,8 @@ from latentbn.decisions.importance import mean_interval
 
 Verdict = dict[str, Any]
 COLUMNS = ["control", "verdict", "cases", "evidence"]
+HOLDS, BY_SETTING, IN_PART, FAILS = "holds", "the setting decides", "holds in part", "not supported"
+LUCKY_SHARE = 0.1  # With no effect at all, one case in forty passes.
 
 
 def span(values: pd.Series, form: str = ".2f") -> str:
@@ -75,6 +77,65 @@ def verdict(
         "the first case passes at": strictest,
         "intervals": found.assign(passed=passed),
     }
+
+
+def at_best(values: pd.Series, choice: pd.Series | None = None, below: bool = False) -> pd.Series:
+    """Each case's values at its best `setting`, which is never chosen on the values themselves.
+
+    It is chosen on `choice`, the same measurement on other data, or else on the other runs.
+    """
+    table = values.unstack("setting")
+    if choice is None:
+        by_case = per_case(table)
+        merit = (by_case.transform("sum") - table) / (by_case.transform("count") - 1)
+    else:
+        merit = per_case(choice.unstack("setting")).transform("mean").reindex_like(table)
+    best = (-merit if below else merit).fillna(-np.inf).to_numpy().argmax(axis=1)
+    return pd.Series(table.to_numpy()[np.arange(len(table)), best], table.index)
+
+
+def judge(
+    claim: str,
+    statistic: str,
+    values: pd.Series,
+    threshold: float,
+    choice: pd.Series | None = None,
+    *,
+    below: bool = False,
+) -> Verdict:
+    """Judge `values`, indexed by case, `run` and, if the method has any, `setting`."""
+    found = everywhere = verdict(claim, "", statistic, values, threshold, below=below)
+    always = everywhere["intervals"]["passed"]
+    if has_settings := "setting" in values.index.names:
+        found = verdict(
+            claim, "", statistic, at_best(values, choice, below), threshold, below=below
+        )
+        always = per_case(always, "setting").all()
+    passed = found["intervals"]["passed"]
+    rules = {
+        HOLDS: always.all(),
+        FAILS: passed.mean() <= LUCKY_SHARE,
+        BY_SETTING: passed.mean() > 0.5 >= always.mean(),
+        IN_PART: True,
+    }
+    return found | {
+        "verdict": next(word for word, applies in rules.items() if applies),
+        "cases": f"{passed.sum()} of {len(passed)}",
+        "at every setting": f"{always.sum()} of {len(always)}" * has_settings,
+    }
+
+
+def with_control(section: str, found: Verdict, control: str, failing: Verdict) -> Verdict:
+    """A verdict, with where the claim stands and the verdict on a `control`, where it is false."""
+    outcome = f"{failing['verdict']} ({failing['cases']})"
+    added = {"section": section, "control": control, "under the control": outcome}
+    return found | added | {"control intervals": failing["intervals"]}
+
+
+def claim_table(verdicts: list[Verdict]) -> pd.DataFrame:
+    """What `with_control` returns, indexed by claim."""
+    columns = ["section", "verdict", "cases", "at every setting", "control", "under the control"]
+    return verdict_table(verdicts, columns)
 
 
 def verdict_table(verdicts: list[Verdict], columns: list[str] = COLUMNS) -> pd.DataFrame:

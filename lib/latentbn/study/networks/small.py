@@ -1,4 +1,4 @@
-"""Small networks that a notebook trains on the spot: a tabular one, and one with a shortcut."""
+"""Networks that a notebook makes on the spot: tabular, with a shortcut, and untrained."""
 
 from pathlib import Path
 
@@ -71,3 +71,12 @@ def train_small(x: np.ndarray, y: np.ndarray, seed: int, epochs: int = 6) -> ker
     model.compile(keras.optimizers.Adam(0.003), "sparse_categorical_crossentropy")
     model.fit(x, y, batch_size=100, epochs=epochs, verbose=0)
     return model
+
+
+def untrained(model: keras.Model, seed: int = 0, after: str | None = None) -> keras.Model:
+    """A copy of a chain of layers with new random weights: all, or those `after` one layer."""
+    keras.utils.set_random_seed(seed)
+    copy, names = keras.models.clone_model(model), [layer.name for layer in model.layers]
+    for name in names[: names.index(after) + 1] if after else []:
+        copy.get_layer(name).set_weights(model.get_layer(name).get_weights())
+    return copy

@@ -80,11 +80,13 @@ def drift(found: dict[str, Any], notebook: str, folder: Path) -> list[str]:
         # Settings are exact, but for the file's rounding.
         if name.startswith(f"{prefix}/changed_settings/"):
             relative, absolute = 1e-5, 0
+        if type(old) is int and absolute != math.inf:  # a count
+            relative = absolute = 0
         if {type(new), type(old)} <= {int, float}:
             allowed = max(relative * abs(old), absolute)
             both_nan = math.isnan(new) and math.isnan(old)
             if not (new == old or abs(new - old) <= allowed or both_nan):
-                lines.append(f"{name}: {new:.4g}, expected {old:.4g} within {allowed:.2g}")
+                lines.append(f"{name}: {new:.6g}, expected {old:.6g} within {allowed:.2g}")
         elif new != old and absolute != math.inf:
             lines.append(f"{name}: {new}, expected {old}")
     return lines

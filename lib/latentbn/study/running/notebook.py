@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
 from latentbn.atomic import atomic_path, clear_leftovers, write_text
+from latentbn.cache import entries_read
 from latentbn.drawing import save_figure, use_style
 from latentbn.errors import InputError, spelt
 from latentbn.process import claim_process
@@ -165,6 +166,8 @@ class Run:
         """Add values to the notebook's `results.json`, which `--verify` compares."""
         self.results.update(values)
         write_text(self.folder / RESULTS_FILE, json.dumps(self.results, indent=1, default=_plain))
+        if entries_read:
+            write_text(self.folder / paths.CACHED_FILE, "\n".join(sorted(entries_read)))
 
 
 def _plain(value: Any) -> Any:
