@@ -7,8 +7,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from latentbn.study.benchmarks.foolbox_peer import beside_foolbox
-from latentbn.study.benchmarks.speed import PGMPY_SAMPLE_ROWS
 from latentbn.study.data.published import AGREEMENT
 from latentbn.svm.classifier import MAX_ROWS
 
@@ -31,59 +29,76 @@ def stored(name):
     return pd.read_csv(ROOT / "data" / "results" / f"{name}.csv")
 
 
+def weights():
+    found = results(18)
+    assert max(found["follows"], key=found["follows"].get) == "dependence"
+    assert min(found["follows"], key=found["follows"].get) == "decision"
+    assert found["verdicts"]["The paper's weight finds the used features"] == "not supported"
+    assert found["sanity"]["the paper's weight"] == 0
+    yield f"the most weight in {pd.Series(found['middle']).mean():.0%} of"
+    yield f"a rank correlation of {found['scores']['information']:.2f}"
+    papers = found["scores"]["the paper's weight, best setting"]
+    yield f"at their best reach {papers:.2f}"
+
+
 def reproduction():
-    card = stored("scorecard").set_index(["item", "quantity"])
-    judged = card[card["verdict"].isin(["agrees", "differs"])]
-    yield f"{(judged['verdict'] == 'agrees').sum()} of the {len(judged)} rows"
-    yield f"within a factor of {AGREEMENT}"
-    axes = judged[judged.index.get_level_values("item").str.fullmatch(r"Figure ([7-9]|1\d)")]
-    for name in ("CIFAR-10", "MNIST"):
-        rows = axes[axes.index.get_level_values("quantity").str.startswith(name)]
-        agree, ratios = (rows["verdict"] == "agrees").sum(), rows["ratio"]
-        yield f"{agree} of {len(rows)} on {name} (ratios {ratios.min():.2f} to {ratios.max():.2f})"
-    yield f"rank correlation {card['ours']['Table 1', 'Order of the features by corr']:.2f}"
-    yield f"{card['ratio']['Table 2', 'Other cells, geometric mean']:.1f} times too large"
+    card = stored("scorecard")
+    n = card["verdict"].value_counts()
+    yield f"{n['agrees']} agree, mostly meaning within a factor of {AGREEMENT}"
+    yield f"and {n['differs']} differ. Another {n['no evidence']} match"
+    axes = card["ratio"][card["item"].str.fullmatch(r"Figure ([6-9]|1\d)")]
+    yield f"between {axes.min():.2f} and {axes.max():.1f} times"
     yield f"of {results(16)['settings']} settings"
     assert results(16)["nearest_to_both"] > AGREEMENT
 
 
 def verdicts():
-    for claim, word, cases in stored("verdicts")[["claim", "verdict", "cases"]].to_numpy():
-        yield f"| {claim} | {word} | {cases} |"
-    best = results(9)["best_auroc"].values()
-    yield f"an AUROC of {min(best):.2f} to {max(best):.2f}"
+    for name in ("verdicts", "svm_verdicts", "ranking_verdicts"):
+        for claim, word, cases in stored(name)[["claim", "verdict", "cases"]].to_numpy():
+            yield f"| {claim} | {word} | {cases} |"
+    assert (stored("verdicts")["verdict"] == "holds in part").mean() > 0.5
+    assert stored("verdicts")["at every setting"].iloc[-1].startswith("0 of")  # the weights
 
 
 def extensions():
-    fidelity, patched = results(15)["fidelity"], results(15)
-    yield f"{fidelity['mnist']:.1%} of the MNIST network's"
-    yield f"{fidelity['cifar10']:.0%} of the CIFAR-10 network's"
+    ranking, patched, tests = results(10), results(15), results(12)
+    assert ranking["verdicts"]["decision beats random order"] == "holds"
+    gains = ranking["fresh_gain"]
+    assert gains["decision"] == pytest.approx(gains["last layer first"], abs=0.005)
+    yield f"{patched['fidelity']['mnist']:.1%} of the MNIST network's"
+    yield f"{patched['fidelity']['cifar10']:.0%} of the CIFAR-10 network's"
     assert patched["missed"] == patched["false_alarms"] == 0
-    yield f"{results(12)['gain_over_real']:.1f} times the coverage"
-    assert results(12)["changed"]["generated"] == 0
-    monitor = results(11)
-    power, auroc = monitor["mean_power"]["cifar10, all shifts"], monitor["mean_auroc"]
-    yield f"Over {monitor['n_shifts']['cifar10']} shifts"
-    yield (
-        f"{power['monitor']:.0%} of batches of 20 at the 5% level, and the best baseline (MMD) "
-        f"{power['MMD']:.0%}"
-    )
-    for who in ("monitor", "paper's probability"):
-        yield f"{auroc['cifar10'][who]:.2f} on CIFAR-10 and {auroc['mnist'][who]:.2f} on MNIST"
+    assert patched["found_by_plain"] == patched["n_patched"]
+    assert (tests["beside_selected"], tests["changed"]["generated"]) == ("a loss", 0)
+
+
+def detection():
+    found = results(11)
+    power, auroc = found["mean_power"]["cifar10, 20, all shifts"], found["mean_auroc"]
+    yield f"Over {found['n_shifts']['cifar10']} shifts"
+    yield f"{power['monitor']:.0%} of batches of 20, at 5% false alarms"
+    assert {word for key, word in found["outcomes"].items() if ", 20," in key} == {"a tie"}
+    small = found["mean_power"]["cifar10, 5, all shifts"]
+    assert {word for key, word in found["outcomes"].items() if ", 5," in key} == {"a win"}
+    yield f"batches of 5 it is ahead, on CIFAR-10 by {small['monitor']:.0%} to {small['MMD']:.0%}"
+    cifar, mnist = auroc["cifar10"], auroc["mnist"]
+    yield f"{cifar['monitor']:.2f} on CIFAR-10 and {mnist['monitor']:.2f} on MNIST"
+    assert set(found["best_single_baseline"].values()) == {"Fisher combination"}
+    for who in ("Fisher combination", "paper's probability"):
+        yield f"{cifar[who]:.2f} and {mnist[who]:.2f}"
 
 
 def speed():
-    deepfool, cwl2, pgd = beside_foolbox(stored("benchmark_foolbox"))["ratio"]
-    yield f"DeepFool is {deepfool:.1f} times as fast, Carlini-Wagner L2 {cwl2:.1f} times"
-    yield f"PGD {pgd:.2f} times"
-    assert beside_foolbox(stored("benchmark_foolbox"))["met"].tolist() == [True, True, False]
-    assert stored("benchmark_forward")["met"].tolist() == [True, True, True, True]
-    assert stored("benchmark_svm")["met"].tolist() == [False, True]
-    fit, probability, *_ = stored("benchmark_forward")["ratio"]
-    yield f"Scoring costs {probability:.2f} forward passes and fitting {fit:.2f}"
-    pgmpy = round(stored("benchmark_pgmpy")["ratio"][0], -3)
-    yield f"about {pgmpy:,.0f} times as fast as in pgmpy"
-    yield f"extrapolated from {PGMPY_SAMPLE_ROWS} rows"
+    ratios = results(14)["ratios"]
+    for attack, words in {"deepfool": "DeepFool is", "cwl2": "Carlini-Wagner L2"}.items():
+        low, high = sorted(ratios[f"{attack}, {name}"] for name in ("Keras", "PyTorch"))
+        yield f"{words} {low:.1f} to {high:.1f} times as fast"
+    assert ratios["pgdlinf, PyTorch"] < 0.95 < ratios["pgdlinf, Keras"] < 1.05
+    yield f"takes {ratios['Monitor.score on 10,000 inputs']:.1f} times as long"
+    yield f"{ratios['Monitor.score, PyTorch']:.1f} times for PyTorch"
+    notebook = (ROOT / "notebooks" / "14_performance.ipynb").read_text(encoding="utf-8")
+    [(targets, met)] = re.findall(r"Of all (\d+) targets in this notebook, (\d+) are met", notebook)
+    yield f"miss {int(targets) - int(met)} of our {targets}"
 
 
 def facts():
@@ -93,7 +108,8 @@ def facts():
 
 @pytest.fixture(scope="module")
 def phrases():
-    return [p for part in (reproduction, verdicts, extensions, speed, facts) for p in part()]
+    parts = weights, reproduction, verdicts, extensions, detection, speed, facts
+    return [phrase for part in parts for phrase in part()]
 
 
 def loose_numbers(text, phrases):

@@ -167,3 +167,10 @@ def test_kept_loss_gradients_are_stock_arts_whichever_rows_move(heads, x):
             a.classifier.loss_gradient(moved[:size], y[:size]) for a in (ours, stock)
         )
         np.testing.assert_allclose(found, expected, atol=1e-7)
+
+
+def test_stock_art_traces_our_logits_without_a_complaint(cnn, digits, caplog):
+    x = digits.x_test[:2]
+    moved = lb.attack("deepfool", cnn, x, implementation="art", max_iter=1)
+    assert (moved != x).any()
+    assert "AutoGraph" not in caplog.text

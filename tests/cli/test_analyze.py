@@ -36,15 +36,17 @@ def work(keras, rows, tmp_path_factory):
 
 def test_tables_and_report(work):
     importance = pd.read_csv(work / "out" / "importance.csv")
-    measures = ["decision", "svm_relevance", "paper_weight", "explained_variance"]
+    measures = ["decision", "svm_relevance", "paper_weight", "explained_variance", "information"]
     assert list(importance) == ["layer", "component", *measures]
     assert importance["layer"].unique().tolist() == ["'=1+1", "<script>$_$"]
     assert pd.read_csv(work / "out" / "sensitivity.csv").shape == (6, 12)
+    assert pd.read_csv(work / "out" / "sensitivity_floor.csv").shape == (6, 12)
     assert pd.read_csv(work / "out" / "pairwise.csv").columns[2] == "'=1+1:0"
     page = (work / "out" / "report.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;alert(1)" in page
     assert "should be new to the network" in page
+    assert re.search(r"\d of the 6 features are above their floor", page)
     assert "order that the model was trained on. Here: age" in page
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert len(links) > 5

@@ -58,7 +58,9 @@ def test_tokens_are_written_out_with_their_weights(keras, tmp_path):
     layers = keras.layers
     stack = [layers.Embedding(900, 4), layers.Flatten(), layers.Dense(8, "relu"), layers.Dense(2)]
     tokens = np.random.default_rng(0).integers(300, 900, size=(40, 5))
-    page = page_of(tmp_path, keras.Sequential([keras.Input((5,)), *stack]), tokens)
+    model = keras.Sequential([keras.Input((5,)), *stack])
+    stack[-1].bias.assign([0, -np.median(np.diff(model(tokens)))])  # so that both classes occur
+    page = page_of(tmp_path, model, tokens)
     assert "A word's colour shows its weight" in page
     assert "image/svg" not in page
     written = set(re.findall(r"<samp>(.*?)</samp>", page))

@@ -53,11 +53,11 @@ def test_bad_input_inside_a_notebook_is_one_message(tmp_path, capsys):
 
 
 def test_help_does_not_import_tensorflow():
-    command = [sys.executable, "-X", "importtime", "-m", "latentbn", "--help"]
+    command = [sys.executable, "-v", "-m", "latentbn", "--help"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     assert "reproduce" in done.stdout
-    assert "latentbn.cli.analyze" in done.stderr
-    assert "tensorflow" not in done.stderr
+    assert "import 'latentbn.cli.analyze'" in done.stderr
+    assert "import 'tensorflow" not in done.stderr
 
 
 def test_wheel_redraws_figures_6_to_12_elsewhere_with_a_broken_kernel(tmp_path):
@@ -89,6 +89,7 @@ def test_wheel_redraws_figures_6_to_12_elsewhere_with_a_broken_kernel(tmp_path):
     assert Path(source).is_relative_to(tmp_path / "site")
     assert json.loads((out / "results.json").read_text(encoding="utf-8"))["rows"] == 1_440
     expected = {f"figure_{n:02}.{suffix}" for n in range(6, 13) for suffix in ("png", "pdf")}
+    expected |= {name.replace(".", "_corrected.") for name in expected}
     assert expected | {"ranges.csv", "ranges.tex"} <= {path.name for path in out.iterdir()}
     assert not (tmp_path / "no").exists()
 

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import mutual_info_score
 
 import latentbn as lb
 from latentbn.decisions.importance import Resampler, in_ranked_order
@@ -34,10 +35,32 @@ def test_the_deciding_feature_beats_the_louder_one(planted):
     assert measured["flip_rate"].iloc[1] == pytest.approx(0.5, abs=0.06)
 
 
-def test_rows_are_ranked_by_decision_or_else_by_relevance():
+def test_rows_are_ranked_by_decision_then_information_then_relevance():
     table = pd.DataFrame({"decision": [0.1, 0.5, 0.2], "svm_relevance": [2e-5, 1e-5, 1]})
     assert in_ranked_order(table).index.tolist() == [1, 2, 0]
     assert in_ranked_order(table[["svm_relevance"]]).index[0] == 2
+    assert in_ranked_order(table[["svm_relevance"]].assign(information=[1, 0, 0])).index[0] == 0
+
+
+@pytest.mark.parametrize("extraction", ["pca", "ica", "rbf_kpca", "discriminant"])
+@pytest.mark.parametrize("saved", [False, True])
+def test_information_equals_scikit_learns(dense_model, rows, extraction, saved):
+    x, logits = rows[:60], lb.logits(dense_model, rows[:60])
+    model, x = (
+        (None, lb.Activations(lb.activations(dense_model, x), logits))
+        if saved
+        else (dense_model, x)
+    )
+    bn, predicted = lb.Abstraction(model, None, extraction, 1, 3).fit(x), logits.argmax(axis=1)
+    shared = [mutual_info_score(codes, predicted) for codes in bn.transform(x).T]
+    expected = np.divide(shared, mutual_info_score(predicted, predicted))
+    np.testing.assert_allclose(lb.importance(bn, x)["information"], expected)
+
+
+def test_code_that_adds_its_own_information_column_still_runs(planted):
+    table = lb.importance(planted[0], planted[1][:40])
+    table.insert(2, "information", [1, 2])
+    assert (list(table).index("information"), table["information"].tolist()) == (2, [1, 2])
 
 
 def test_curves_reward_the_right_ranking(planted):
@@ -84,6 +107,7 @@ def test_kernel_features_are_ranked_without_resampling(dense_model, rows):
         "svm_relevance",
         "paper_weight",
         "explained_variance",
+        "information",
     ]
     with pytest.raises(lb.InputError, match="no direction"):
         lb.decision_importance(bn, rows)

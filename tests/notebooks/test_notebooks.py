@@ -10,6 +10,7 @@ import pytest
 from latentbn.decisions.importance import RECOMMENDED
 from latentbn.study.data import paths
 from latentbn.study.data.profiles import DEFAULTS
+from latentbn.study.experiments.verdicts import FAILS
 from latentbn.study.running import expected
 from latentbn.study.running.runner import find_notebooks
 
@@ -99,13 +100,20 @@ def test_06_shift(results_of):
 
 def test_09_claims(results_of):
     found = results_of("09_claims")
-    assert found["verdicts"]["Carlini-Wagner sometimes shows little shift"] == "reproduced"
-    assert found["verdicts"]["Table 2's zeros tell something about the network"] == "not supported"
+    assert found["verdicts"]["Carlini-Wagner shows little shift in some cases"] == "holds"
+    assert found["controls_failed"] == len(found["verdicts"])
+    assert found["by_construction"] == 3
     assert (
         found["cos"]["second clean sample"]
         > found["cos"]["attack"]
         > found["cos"]["noise of the same size"]
     )
+
+
+@pytest.mark.parametrize("name", ["verdicts", "svm_verdicts", "ranking_verdicts"])
+def test_every_committed_verdict_fails_under_its_control(name):
+    table = pd.read_csv(paths.bundled("data", "results", f"{name}.csv"))
+    assert {outcome.split(" (")[0] for outcome in table["under the control"]} == {FAILS}
 
 
 def test_10_importance(results_of):
@@ -134,6 +142,7 @@ def test_12_coverage(results_of):
     assert found["bfcov"]["all"] > found["bfcov"]["only ones"]
     assert found["dip"]["1"] > 0.8 > 0.2 > found["dip"]["100"]
     assert found["bfdcov_gain"]["generated"] >= 2 * found["bfdcov_gain"]["noise"] > 0
+    assert found["bfdcov_gain"]["selected real images"] > found["bfdcov_gain"]["real images"]
     assert found["changed"]["PGD"] > found["changed"]["generated"]
 
 
@@ -147,7 +156,7 @@ def test_13_own_model(results_of):
 def test_14_shows_stored_measurements(results_of):
     found = results_of("14_performance")
     assert (found["from_results"], found["profile"]) == (True, "paper")
-    assert len(found["ratios"]) == 17
+    assert len(found["ratios"]) == 26
     assert found["largest_change"] <= 0.01
 
 
@@ -156,6 +165,7 @@ def test_15_decision_network(results_of):
     assert found["fidelity"]["mnist"] > 0.97
     assert found["share"] >= 0.5 > 0.25 > found["others"]
     assert found["missed"] == found["false_alarms"] == 0
+    assert found["plain_share"] > 0.25
 
 
 def test_16_three_quantile_intervals_are_far_from_table_2(results_of):
@@ -171,3 +181,14 @@ def test_17_makes_the_committed_scorecard_from_the_committed_results(notebook_fo
     assert items | {f"Example {n}" for n in (1, 2, 3)} <= set(
         card["item"].str.split(", ").explode()
     )
+
+
+def test_18_the_weights_follow_place_and_ties_and_never_see_the_decision(results_of):
+    found = results_of("18_what_the_weights_measure")
+    assert found["sanity"]["the paper's weight"] == 0 < found["sanity"]["information"]
+    assert found["above"]["quantile3"] > 0.9 > 0.2 > found["above"]["quantile10"]
+    assert min(found["middle"].values()) > 0.5
+    ranks = found["ranks"]
+    assert ranks["the paper's weight: used, tied to nothing"] > ranks["the paper's weight: unused"]
+    assert ranks["SVM relevance: used, tied to nothing"] < ranks["SVM relevance: unused"]
+    assert all(outcome.startswith(FAILS) for outcome in found["controls"].values())

@@ -33,6 +33,7 @@ def project(tmp_path):
         assert done.returncode in (0, 1), done.stderr[-3000:]
         drifted = [line for line in done.stdout.splitlines() if line.startswith("drifted:")]
         assert done.returncode == bool(drifted)
+        reproduce.out = done.stdout
         return "\n".join(drifted)
 
     return reproduce
@@ -60,6 +61,38 @@ def test_a_users_variant_is_drawn_and_a_changed_formula_drifts_from_it(project, 
     drifted = project(f"{variant} --verify")
     assert drifted
     assert all("/af: " in line for line in drifted.splitlines())
+    assert "cached results of an earlier run" in project.out
+
+
+def test_no_cache_sees_a_changed_attack_that_the_cache_hides(project, tmp_path):
+    variant = "5 -p attacks cwlinf -p n_attacked 10 -p n_stock 0 --expected mine"
+    project(f"{variant} --record")
+    entries = set(paths.cache_dir().rglob("*"))
+    edit(tmp_path / "lib/latentbn/attacks/cached.py", '{"x": attacker(x)}', '{"x": x}')
+    assert "cwlinf/max_linf: 0," in project(f"{variant} --verify --no-cache")
+    assert "cached results" not in project.out
+    assert set(paths.cache_dir().rglob("*")) == entries
+
+
+@pytest.mark.parametrize("profile", ["quick", "paper"])
+def test_two_points_of_accuracy_and_any_count_off_by_one_drift(profile):
+    def drift(notebook, found):
+        return expected.drift(found, notebook, expected.committed())
+
+    def off_by_one(values):
+        for key, value in values.items():
+            if isinstance(value, dict):
+                yield from (values | {key: changed} for changed in off_by_one(value))
+            elif type(value) is int:
+                yield values | {key: value + 1}
+
+    files = sorted((expected.committed() / profile).glob("*.json"))
+    found = {path.stem: expected.read_results(path) for path in files}
+    counts = [(name, changed) for name in found for changed in off_by_one(found[name])]
+    assert len(counts) > 30
+    assert all(drift(name, changed) for name, changed in counts)
+    found["01_models"]["accuracy"]["mnist"] -= 0.02
+    assert "accuracy/mnist" in drift("01_models", found["01_models"])[0]
 
 
 def test_a_changed_bound_drifts(project, tmp_path):
@@ -114,8 +147,8 @@ def test_what_counts_as_a_drift(tmp_path):
         )
         return [line.removeprefix("paper/99_mine/").split(":")[0] for line in lines]
 
-    assert drift(a=[1.04, float("nan")], from_results=True) == []
-    assert drift(a=[1.06, 2], word="no") == ["a/0", "a/1", "word"]
+    assert drift(a=[1.008, float("nan")], from_results=True) == []
+    assert drift(a=[1.012, 2], word="no") == ["a/0", "a/1", "word"]
     assert drift(a=[float("nan")], new=1) == ["a/0", "a/1", "new"]
     assert drift(changed_settings={"n_fit": 1001}) == ["changed_settings/n_fit"]
     (tmp_path / "tolerances.csv").write_bytes(b"pattern,relative,absolute\n*/a/0,0.5,\n")

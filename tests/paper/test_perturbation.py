@@ -105,3 +105,37 @@ def test_only_proportional_weights_ignore_the_scale():
     )
     assert lb.weights(table["l1"]).max() > 0.999
     assert lb.weights([0, 0], "proportional").tolist() == [0.5, 0.5]
+
+
+def abstraction_of(features, **settings):
+    x = lb.Activations({str(i): values[:, None] for i, values in enumerate(features.T)})
+    return lb.Abstraction(None, n_features=1, **settings).fit(x), x
+
+
+def test_untied_features_pass_the_floor_as_seldom_as_promised_and_tied_ones_always():
+    rng, passed = np.random.default_rng(0), []
+    for seed in range(100):
+        bn, x = abstraction_of(rng.normal(size=(300, 3)), n_intervals=4)
+        passed += [lb.sensitivity(bn, x)["cos"] > lb.sensitivity_floor(bn, x, 0.8, seed)["cos"]]
+    assert 0.12 < np.mean(passed) < 0.28  # three standard errors
+    bn, x = abstraction_of(rng.normal(size=(300, 1)) + rng.normal(0, 0.3, (300, 3)), n_intervals=4)
+    floor, measured = lb.sensitivity_floor(bn, x), lb.sensitivity(bn, x)
+    assert floor.index.equals(measured.index)
+    assert floor.columns.equals(measured.columns)
+    assert (measured["cos"] > floor["cos"]).all()
+
+
+def test_the_floor_rises_with_intervals_and_falls_with_fitting_inputs():
+    def floor(n_fitted, n_intervals, n_given=None):
+        values = np.random.default_rng(0).normal(size=(n_fitted, 3))
+        bn, x = abstraction_of(values, n_intervals=n_intervals)
+        return lb.sensitivity_floor(bn, x[:n_given])["cos"].mean()
+
+    assert floor(300, 10) > 2 * floor(300, 4) > 8 * floor(3000, 4)
+    assert floor(3000, 4, n_given=600) == pytest.approx(floor(3000, 4), rel=0.5)
+
+
+@pytest.mark.parametrize("quantile", [0, 1.0, 95, "high", float("nan")])
+def test_the_floor_needs_a_quantile(dense_bn, rows, quantile):
+    with pytest.raises(lb.InputError, match="quantile must be"):
+        lb.sensitivity_floor(dense_bn, rows, quantile)

@@ -142,3 +142,18 @@ def test_fallbacks_are_those_cells_whose_formula_divides_by_zero(table):
     marked.loc[marked.index[0], ["corr", "cos"]] = 1.0
     panels = lb.plot_shift(marked).axes
     assert [sum(line.get_marker() == "x" for line in ax.lines) for ax in panels] == [0, 1, 0]
+
+
+def test_a_control_is_a_second_clean_sample_and_is_marked(dense_model, rows):
+    x_fit, clean, other = rows[:600], rows[600:900], rows[900:]
+    table = lb.sweep(dense_model, x_fit, clean, shifted={"same": other}, control=other, **GRID)
+    same, control = (table[table["attack"] == name]["cos"] for name in ("same", "clean"))
+    np.testing.assert_array_equal(same, control)
+    for pooled in (True, False):
+        figures = (lb.plot_shift(t, pooled=pooled) for t in (table, table.drop(control.index)))
+        named = [any("control" in text.get_text() for text in f.findobj(Text)) for f in figures]
+        assert named == [True, False]
+    with pytest.raises(lb.InputError, match="control has 299 inputs and x_clean 300"):
+        lb.sweep(dense_model, x_fit, clean, [], control=other[1:], **GRID)
+    with pytest.raises(lb.InputError, match="the control's name"):
+        lb.sweep(dense_model, x_fit, clean, shifted={"clean": other}, control=other, **GRID)

@@ -11,7 +11,7 @@ from latentbn.paper.distances import DISTANCES, HEADLINE
 from latentbn.study.experiments import claims
 from latentbn.study.experiments.controls import halves
 from latentbn.study.experiments.sweep import DISCRETISATIONS
-from latentbn.study.experiments.verdicts import verdict
+from latentbn.study.experiments.verdicts import at_best, judge, verdict
 
 
 def words(verdicts):
@@ -30,6 +30,39 @@ def test_intervals_are_students_and_the_verdict_turns_where_it_says(below):
     turns = [found["the first case passes at"], found["all cases pass at"]]
     tried = [verdict("", "", "", runs, t + k * milder, below=below) for t in turns for k in (-1, 1)]
     assert words(tried) == ["not supported", "partly", "partly", "reproduced"]
+
+
+def by_setting(means, spread=0.01):
+    """Five runs around a mean per case and setting."""
+    values = np.random.default_rng(0).normal(
+        np.array(means)[..., None], spread, (*np.shape(means), 5)
+    )
+    index = pd.MultiIndex.from_product(map(range, values.shape), names=["case", "setting", "run"])
+    return pd.Series(values.ravel(), index)
+
+
+@pytest.mark.parametrize("below", [False, True])
+@pytest.mark.parametrize(
+    ("means", "word", "cases"),
+    [
+        ([[1, 1], [1, 1], [1, 1]], "holds", "3 of 3"),
+        ([[1, -1], [-1, 1], [1, 1]], "the setting decides", "3 of 3"),
+        ([[1, 1], [1, 1], [-1, -1]], "holds in part", "2 of 3"),
+        ([[1, -1], [-1, -1], [-1, -1]], "holds in part", "1 of 3"),
+        ([[-1, -1], [-1, -1], [-1, -1]], "not supported", "0 of 3"),
+    ],
+)
+def test_the_one_rule(means, word, cases, below):
+    found = judge("", "", by_setting(means) * (-1 if below else 1), 0, below=below)
+    assert (found["verdict"], found["cases"]) == (word, cases)
+
+
+def test_the_best_of_many_useless_settings_is_still_useless():
+    noise = by_setting(np.zeros((60, 8)), spread=1)
+    assert abs(at_best(noise).mean()) < 0.2 < at_best(noise, choice=noise).mean()
+    assert judge("", "", noise, 0)["verdict"] == "not supported"
+    values, elsewhere = by_setting([[1, -1]]), by_setting([[-1, 1]])
+    assert judge("", "", values, 0, elsewhere)["verdict"] == "not supported"
 
 
 def controls(of_attack, noise=0.01, noise_p=0.5):

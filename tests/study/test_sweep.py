@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
+from latentbn import cache
 from latentbn.attacks.cached import REVISIONS
 from latentbn.cache import STAGE_VERSIONS, Task
-from latentbn.models.forms import PortableModel
+from latentbn.models.forms import PortableModel, portable
 from latentbn.paper.distances import DISTANCES
 from latentbn.study.data import datasets, paths, profiles
 from latentbn.study.experiments.controls import noise_like
@@ -119,6 +120,32 @@ def test_cache_keys_hold_model_data_settings_and_version(monkeypatch):
     entries = {entry(), entry(model=b"b"), entry(x=2.0), entry(eps=0.2)}
     monkeypatch.setitem(STAGE_VERSIONS, "attack", 0)
     assert len(entries | {entry()}) == 5
+
+
+@pytest.mark.parametrize(
+    ("package", "stages"),
+    [
+        ("adversarial-robustness-toolbox", {"attack"}),
+        ("scikit-learn", {"extractors"}),
+        ("keras", set(STAGE_VERSIONS)),
+        ("numpy", set(STAGE_VERSIONS)),
+        ("seaborn", set()),
+    ],
+)
+def test_cache_keys_hold_the_packages_that_compute_a_stage(
+    package, stages, dense_model, monkeypatch
+):
+    def entries():
+        cache._versions.cache_clear()
+        return {stage: Task(stage, dict, (model,)).entry() for stage in STAGE_VERSIONS}
+
+    model, installed = portable(dense_model, np.ones((4, 6))), cache.version
+    before = entries()
+    with monkeypatch.context() as patch:
+        patch.setattr(cache, "version", lambda name: "0" if name == package else installed(name))
+        after = entries()
+    assert entries() == before
+    assert {stage for stage in before if after[stage] != before[stage]} == stages
 
 
 def test_a_revised_attack_class_is_computed_again_and_no_other(unbroken, monkeypatch):
