@@ -39,6 +39,8 @@ def weights():
     yield f"a rank correlation of {found['scores']['information']:.2f}"
     papers = found["scores"]["the paper's weight, best setting"]
     yield f"at their best reach {papers:.2f}"
+    rivals = pd.Series(found["scores"]).drop("information")
+    yield f"{rivals.idxmax()} alone gets {rivals.max():.2f}"
 
 
 def reproduction():
