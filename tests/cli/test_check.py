@@ -75,7 +75,7 @@ def test_a_class_mix_is_a_shift_only_for_the_default_test(analysis, rows, logits
     mix = rows[900:][logits[900:].argmax(axis=1) != 1]
     result = lb.check(analysis, mix)
     assert result.shifted
-    assert result.lines[2].endswith("the mix of predicted classes")
+    assert result.lines[4].endswith("the mix of predicted classes")
     assert re.search(r"Predicted less often: <b>bold \(\d+% to 0%\)", str(result))
     released = lb.check(analysis, mix, test="unusual")
     monitor = lb.Monitor.load(analysis / "monitor.npz", lb.load_model(analysis / "model.keras"))

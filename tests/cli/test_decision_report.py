@@ -33,6 +33,18 @@ def test_a_planted_patch_is_pointed_out_and_nothing_else(planted, digits, tmp_pa
     assert found == [("&lt;8&gt;", "rows 1 to 3 and columns 24 to 26")] * planted
     assert ("No shortcut was found: in none of the 10 classes" in page) != planted
     assert page.index("Fidelity") < page.index("Where the model errs") < page.index("Sensitivity")
+    assert ("SHORTCUT FOUND: class &lt;8&gt; rests on rows 1 to 3" in page) == planted
+    stored = pd.read_csv(tmp_path / "shortcuts.csv")[["class", "place"]].to_numpy().tolist()
+    assert stored == [[8, "rows 1 to 3 and columns 24 to 26"]] * planted
+    predicted = lb.logits(model, x[:1000]).argmax(axis=1)
+    for kind, number, card in re.findall(r'id="(class|errors)-(\d)">(.*?)</section>', page):
+        shown = re.findall(r"<figcaption>row (\d+)(.*?)<", card)
+        assert shown
+        for row, note in shown:
+            guess, truth = predicted[int(row)], digits.y_test[int(row)]
+            assert int(number) == (guess if kind == "class" else truth)
+            assert bool(note) == (guess != truth)
+    assert 'id="errors-' in page
     table = pd.read_csv(tmp_path / "class_importance.csv")
     assert list(table) == ["layer", "component", *names]
     assert lb.DecisionNetwork.load(tmp_path / "decision_network.npz", model).fidelity(x) > 0.85

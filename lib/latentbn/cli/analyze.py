@@ -48,5 +48,6 @@ def run(args: argparse.Namespace) -> int:
     importance = analyze(args.model, args.activations or args.data, args.out, **options)
     ranked = in_ranked_order(importance)
     print(ranked.reset_index().to_string(index=False, float_format="{:.3f}".format))
+    print("", *importance.attrs["summary"], sep="\n")
     print(f"\nOpen {args.out / REPORT}. Test new inputs with: latentbn check {args.out} NEW_DATA")
     return 0

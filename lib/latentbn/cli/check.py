@@ -27,7 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output("--report", help="also write an HTML page that shows what moved")
     tests = "look for any shift (the default), or only for inputs that are more unusual"
     add("--test", choices=["any", "unusual"], default="any", help=tests)
-    add("--labels", metavar="FILE", help="the new inputs' true classes, to show the accuracy")
+    add("--labels", metavar="FILE", help="the new inputs' true classes; -1 or empty if unknown")
+    add("--max-drop", type=float, metavar="POINTS",
+        help="exit 1 only if this much accuracy is likely lost")  # fmt: skip
+    add("--window", type=int, metavar="N", help="test the inputs in their order, N at a time")
     add("--alpha", type=float, default=0.01, help="the batch test's level (default: 0.01)")
     add("--skip-incomplete", action="store_true", help="leave out inputs with gaps, and count them")
     add_reading_arguments(parser)
@@ -47,4 +50,4 @@ def run(args: argparse.Namespace) -> int:
     print(f"Each input's p-value is in {args.out}.")
     if args.report:
         print(f"The report is in {args.report}.")
-    return SHIFT_FOUND if result.shifted else 0
+    return SHIFT_FOUND if (result.shifted if result.harmful is None else result.harmful) else 0

@@ -83,6 +83,7 @@ class ClassProfile:
     maps: np.ndarray | None
     spot: HotSpot | None
     shortcut: Shortcut | None
+    truth: np.ndarray | None = None  # of `shown`, in which the model's mistakes then come last
 
 
 def is_searched(maps: np.ndarray) -> bool:
@@ -117,7 +118,11 @@ def _tried(
 
 
 def class_profiles(
-    network: DecisionNetwork, x: Any, predicted: np.ndarray, random_state: int | None = 0
+    network: DecisionNetwork,
+    x: Any,
+    predicted: np.ndarray,
+    random_state: int | None = 0,
+    truth: np.ndarray | None = None,
 ) -> list[ClassProfile]:
     """The profiles of the classes that the model `predicted` most on `x`, in class order."""
     inputs, rng = network.checked_inputs(x), np.random.default_rng(random_state)
@@ -135,7 +140,10 @@ def class_profiles(
         if table.empty:  # Every input is of this class, or every feature is constant.
             continue
         rows = rng.permutation(np.flatnonzero(own))[:per_class]
-        shown = inputs.subset(rows[np.argsort(np.linalg.norm(values[rows] - centre, axis=1))])
+        rows = rows[np.argsort(np.linalg.norm(values[rows] - centre, axis=1))]
+        if truth is not None:
+            rows = rows[np.argsort(truth[rows] != number, kind="stable")]
+        shown, labels = inputs.subset(rows), None if truth is None else truth[rows]
         maps = _maps(network, shown, table.index[0]) if has_gradient else None
         spot = shortcut = None
         if maps is not None:
@@ -144,7 +152,7 @@ def class_profiles(
             if is_searched(maps) and spot.share >= SHORTCUT_SHARE:
                 others = inputs.subset(rng.permutation(np.flatnonzero(~own))[:MAPS_PER_CLASS])
                 shortcut = _tried(network, number, shown, others, spot)
-        profiles.append(ClassProfile(number, table, shown, maps, spot, shortcut))
+        profiles.append(ClassProfile(number, table, shown, maps, spot, shortcut, labels))
     return profiles
 
 

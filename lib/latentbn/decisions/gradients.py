@@ -60,7 +60,8 @@ def _differentiable(reader: FeatureReader) -> Any:
         raise NoGradientError
     if not isinstance(reader.extractors[0], LinearExtractor):
         raise InputError(
-            "Kernel PCA features are not differentiated. Use extraction='pca', 'ica' or "
+            "Kernel PCA features, and a transformer's, are not differentiated. Use "
+            "extraction='pca', 'ica' or "
             "'discriminant'."
         )
     return reader.tap
@@ -75,7 +76,7 @@ class FeatureGradients:
     def __init__(self, reader: FeatureReader, example: Inputs) -> None:
         tap = _differentiable(reader)
         self.packing = example.packing
-        self.reader, self.n_features = reader, sum(len(e.offset) for e in reader.extractors)
+        self.reader, self.n_features = reader, sum(len(e.variance_share) for e in reader.extractors)
         try:
             self._differentiator = tap.model.differentiator(example.shape, tap.probes)
             self.batch_size = max(2, batch_size(self._differentiator) // BACKWARD_MEMORY)

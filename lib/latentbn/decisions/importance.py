@@ -50,8 +50,8 @@ def why_not_resampled(bn: Abstraction) -> str | None:
         )
     if not isinstance(bn.extractors_[0], LinearExtractor):
         return (
-            "A kernel PCA feature has no direction in its layer, so it cannot be resampled "
-            "there. Use extraction='pca' or 'ica'."
+            "A feature from kernel PCA or from a transformer has no direction in its layer, so it "
+            "cannot be resampled there. Use extraction='pca' or 'ica'."
         )
     return None
 

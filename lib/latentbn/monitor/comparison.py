@@ -190,7 +190,9 @@ def tested_rows(pool: Readings) -> list[np.ndarray]:
     return [*layers, margins[:, None], classes / np.sqrt(classes.mean(axis=0)), evidence[:, None]]
 
 
-def compare_nodes(batch: Readings, reference: Readings, layers: Sequence[str]) -> pd.DataFrame:
+def compare_nodes(
+    batch: Readings, reference: Readings, layers: Sequence[str], n_splits: int = N_SPLITS
+) -> pd.DataFrame:
     """The table `Comparison.nodes`."""
     pool, size = Readings.joined([batch, reference]), len(batch)
     tested = tested_rows(pool)
@@ -204,7 +206,7 @@ def compare_nodes(batch: Readings, reference: Readings, layers: Sequence[str]) -
     columns = {
         "effect": [effect_size(rows, size) for rows in plain],
         "direction": directions,
-        "p_value": split_p_values(tested, size),
+        "p_value": split_p_values(tested, size, n_splits),
     }
     return pd.DataFrame(columns, pd.MultiIndex.from_tuples(names, names=["layer", "node"]))
 

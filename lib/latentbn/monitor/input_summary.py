@@ -112,6 +112,14 @@ class InputSummary:
         limits = [float(sample.min()), float(sample.max())]
         return cls(kind, len(few), limits, list(table), [*table.mean()], [*table.std(ddof=0)])
 
+    def furthest_cells(self, row: np.ndarray, most: int = 3) -> str:
+        """For a table: the cells of a row that lie furthest from their columns' means."""
+        gaps = ((pd.Series(row) - self.means) / self.deviations).fillna(0)
+        return "; ".join(
+            f"{self.names[i].removeprefix('column ')} = {row[i]:.4g} ({gaps[i]:+.1f} sd)"
+            for i in gaps.abs().nlargest(most).index
+        )
+
     def changes(self, new: "InputSummary") -> pd.DataFrame:
         """Per statistic, largest first: its `shift` in these inputs' standard deviations, and
         whether that is `notable`, which is sizeable and well beyond chance."""

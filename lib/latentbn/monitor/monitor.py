@@ -11,12 +11,14 @@ from numpy.typing import ArrayLike
 
 from latentbn.errors import InputError, warn
 from latentbn.inputs.arrays import Inputs, spans
+from latentbn.inputs.labels import label_numbers
 from latentbn.models.fitted import FittedToModel, fitting_rows
 from latentbn.models.forms import InputsLike, ModelLike
 from latentbn.models.heads import Head, require_decisions
 from latentbn.models.protocol import Layer, Probe
 from latentbn.models.tap import Tap
 from latentbn.monitor import comparison, surprise as statistics
+from latentbn.monitor.accuracy import AccuracyModel, Estimate, with_labels
 from latentbn.monitor.comparison import Comparison, Readings
 from latentbn.monitor.input_summary import InputSummary, input_kind
 from latentbn.monitor.nodes import LOGITS, Node, Pooled, View, excess, fit_nodes, version_1_nodes
@@ -80,6 +82,7 @@ class Monitor(FittedToModel):
     reference_: Readings | None = None
     class_counts_ = np.empty(0, int)
     input_summary_: InputSummary | None = None
+    accuracy_: AccuracyModel | None = None
 
     def __init__(
         self,
@@ -139,18 +142,20 @@ class Monitor(FittedToModel):
             [statistics.halving_cuts(node.values(unseen)) for node in self.nodes_]
         )
         self.head_, self.calibration_ = head, np.empty(0)
-        self.reference_ = self.input_summary_ = None
+        self.reference_ = self.input_summary_ = self.accuracy_ = None
         self.fitting_checksums_ = statistics.smallest_checksums(fitting.checksums())
         self._end_fit(form, inputs, layers)
         return self
 
-    def calibrate(self, x: InputsLike) -> "Monitor":
+    def calibrate(self, x: InputsLike, labels: ArrayLike | None = None) -> "Monitor":
         """Set the p-values' scale.
 
         Parameters
         ----------
         x
             Clean inputs that neither the network nor `fit` has seen.
+        labels
+            Their true class numbers, for `estimate_accuracy`. An unknown one is -1 or NaN.
 
         Returns
         -------
@@ -159,6 +164,9 @@ class Monitor(FittedToModel):
         """
         inputs = self.checked_inputs(x)
         statistics.require_apart(self.fitting_checksums_, inputs.checksums())
+        self.accuracy_ = (
+            None if labels is None else AccuracyModel.fit(*self._labelled(inputs, labels))
+        )
         if not self.views_:
             self.calibration_ = np.sort(self.score(inputs))
             return self
@@ -338,7 +346,7 @@ class Monitor(FittedToModel):
         inputs = self.checked_inputs(x)
         return self._read(inputs, len(inputs))[0]
 
-    def compare(self, x: InputsLike) -> Comparison:
+    def compare(self, x: InputsLike, n_splits: int = comparison.N_SPLITS) -> Comparison:
         """Test whether a batch differs from the calibration inputs in any way that a node can see.
 
         Unlike `test_batch`, it also finds inputs that are less unusual, and a new mix of classes.
@@ -347,6 +355,8 @@ class Monitor(FittedToModel):
         ----------
         x
             Inputs, in any form that `Abstraction.fit` takes.
+        n_splits
+            Random splits of the permutation test. More of them resolve smaller p-values.
 
         Returns
         -------
@@ -360,9 +370,44 @@ class Monitor(FittedToModel):
                 "inputs to compare with. Fit and calibrate it again, or call test_batch."
             )
         batch, counts, scores = self._read(self.checked_inputs(x), comparison.MAX_TESTED_INPUTS)
-        nodes = comparison.compare_nodes(batch, self.reference_, self.layers_)
+        nodes = comparison.compare_nodes(batch, self.reference_, self.layers_, n_splits)
         classes = comparison.compare_classes(self.class_counts_, counts)
         return Comparison(float(nodes["p_value"].min()), nodes, classes, len(scores))
+
+    def _labelled(self, inputs: Inputs, labels: ArrayLike | None) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs' logits and class numbers."""
+        if labels is not None:
+            inputs.require_in_order("labels")
+        logits = np.vstack([pooled[LOGITS] for pooled in self._pooled(inputs)])
+        given = np.full(len(logits), np.nan) if labels is None else labels
+        return logits, label_numbers(given, *logits.shape)
+
+    def estimate_accuracy(self, x: InputsLike, labels: ArrayLike | None = None) -> Estimate:
+        """Estimate the share of a batch that the model gets right. An attack will fool this.
+
+        Parameters
+        ----------
+        x
+            Inputs, in any form that `Abstraction.fit` takes.
+        labels
+            Their true class numbers, with -1 or NaN for those that have not arrived. The rows
+            that have one must be a random sample.
+
+        Returns
+        -------
+        Estimate
+            Its `value`, from 0 to 1, and a range from `low` to `high` that should hold the truth
+            nine times in ten. With labels, that is an exact interval which rests on them alone.
+        """
+        self._calibration()
+        if self.accuracy_ is None:
+            raise InputError(
+                "To estimate the accuracy, this Monitor needs labelled calibration inputs. Call "
+                "calibrate(x_clean, labels=y_clean)."
+            )
+        logits, truth = self._labelled(self.checked_inputs(x), labels)
+        guess = self.accuracy_.estimate(logits)
+        return with_labels(guess, logits.argmax(axis=1), truth) if truth.max() >= 0 else guess
 
     def summary(self) -> pd.DataFrame:
         """Per node: its median, the last cut that the fitting inputs set, and its allowance."""
@@ -385,6 +430,7 @@ class Monitor(FittedToModel):
         ]
         header["views"] = [view.stored(f"view{i}", arrays) for i, view in enumerate(self.views_)]
         header["input_summary"] = self.input_summary_ and asdict(self.input_summary_)
+        header["accuracy"] = self.accuracy_ and self.accuracy_.stored(arrays)
         if self.reference_ is not None:
             arrays["class_counts"] = self.class_counts_
             arrays |= {f"reference_{name}": getattr(self.reference_, name) for name in READINGS}
@@ -420,6 +466,8 @@ class Monitor(FittedToModel):
         ]
         self.views_ = [View.restored(entry, arrays) for entry in header["views"]]
         self.input_summary_ = header["input_summary"] and InputSummary(**header["input_summary"])
+        if header.get("accuracy"):
+            self.accuracy_ = AccuracyModel.restored(header["accuracy"], arrays)
         if self.views_ and self.calibration_.size:
             margins, classes, scores = (arrays[f"reference_{name}"] for name in READINGS)
             residuals = [arrays[f"reference_view{i}"] for i in range(len(self.views_))]

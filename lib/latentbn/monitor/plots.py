@@ -55,6 +55,30 @@ def interval_shares(shares: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
+def timeline_figure(windows: pd.DataFrame, level: float, onset: int | None, usual: float) -> Figure:
+    """Each window's p-value and, if there is one, its estimated accuracy beside the `usual` one."""
+    n_panels, middles = 1 + ("accuracy" in windows), (windows["start"] + windows["stop"]) / 2
+    figure, axes = panels((5.2, 1.1 + 1.7 * n_panels), n_panels, sharex=True)
+    p_values, alarms = windows["p_value"].clip(lower=level / 100), windows["shifted"]
+    axes[0].plot(middles, p_values, ".-", color="0.55", label="window")
+    axes[0].plot(middles[alarms], p_values[alarms], "o", color=PALETTE[3], label="shift found")
+    axes[0].axhline(level, color=PALETTE[3], linestyle=":", label="alarm level")
+    axes[0].set(yscale="log", ylabel="p-value", ylim=(level / 300, 3))
+    if n_panels == 2:
+        value, low, high = (100 * windows[name] for name in ("accuracy", "low", "high"))
+        axes[1].plot(middles, value, ".-", label="estimate, with its range")
+        axes[1].vlines(middles, low, high, color=PALETTE[0], alpha=0.4)
+        axes[1].axhline(100 * usual, color="0.4", linestyle="-.", label="calibration inputs")
+        axes[1].set(ylabel="accuracy (%)")
+    for ax in axes if onset is not None else ():
+        ax.axvline(onset, color="black", linestyle="--", label="onset" * (ax is axes[0]) or None)
+    axes[-1].set(
+        xlabel="inputs, in their order", xlim=np.multiply([-0.02, 1], windows["stop"].max())
+    )
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, columnspacing=1)
+    return figure
+
+
 def gallery(inputs: np.ndarray, captions: Sequence[str], limits: Sequence[float]) -> Figure:
     """A row of (height, width, channels) images or of (steps, channels) curves.
 
@@ -120,6 +144,7 @@ def separation_dots(table: pd.DataFrame, title: str) -> Figure:
             ax.plot(own["value"], places, "osD^v"[number], color=colour, ms=4, label=detector)
         ax.set(xlabel=measure)
     figure.suptitle(title)
+    axes[0].plot([], [], color="0.3", label="95% interval")
     axes[0].set_yticks(range(len(shifts)), shifts)
     axes[0].set_ylim(len(shifts) - 0.5, -0.5)
     shared_legend(figure, axes[0])
@@ -134,5 +159,6 @@ def power_grid(power: Mapping[str, pd.DataFrame]) -> Figure:
         sns.heatmap(100 * table, vmin=0, vmax=140, cmap="Blues", annot=True, fmt=".0f", cbar=False,
                     xticklabels=True, yticklabels=ax is axes[0], annot_kws={"size": 7.5},
                     ax=ax)  # fmt: skip
-        ax.set(title=title, xlabel="", ylabel="")
+        ax.set(title=title, xlabel="test", ylabel="shift" * (ax is axes[0]))
+    figure.suptitle("Percentage of batches that raise an alarm")
     return figure

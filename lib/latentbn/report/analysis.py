@@ -25,11 +25,14 @@ from latentbn.models.forms import InputsLike, ModelLike, as_model, names_code
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.models.protocol import Layer, Model
 from latentbn.models.tap import ALL, Probes, Recording
+from latentbn.monitor.accuracy import MIN_LABELS
 from latentbn.monitor.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.analyses import pairwise, sensitivity, sensitivity_floor
+from latentbn.paper.extraction import require_storable
 from latentbn.paper.intervals import encode
 from latentbn.report import folder, sources
+from latentbn.report.decisions_page import opening, shortcut_table
 from latentbn.report.folder import Manifest
 from latentbn.report.page import Findings, render_report
 from latentbn.report.words import Tokenizer, Words, open_tokenizer
@@ -80,7 +83,10 @@ def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inpu
         )
     errors.require_count("The number of calibration inputs", len(held), MIN_CALIBRATION_INPUTS)
     if len(held) < FINE_CALIBRATION_INPUTS:
-        warn(f"With {len(held)} calibration inputs, no p-value is below 1/{len(held) + 1}.")
+        warn(
+            f"With {len(held)} calibration inputs, a single input's p-value is at least "
+            f"1/{len(held) + 1}. A batch's can be lower."
+        )
     return inputs, held
 
 
@@ -120,8 +126,10 @@ def _findings(
     notes: list[str],
 ) -> Findings:
     seed, logits = bn.random_state, held.logits()
-    monitor = Monitor(bn.form_, bn.layers_, seed, bn.head).fit(fitting).calibrate(held)
+    monitor = Monitor(bn.form_, bn.layers_, seed, bn.head).fit(fitting)
     truth, names = sources.true_classes(held, logits, names, labels_asked_for)
+    known = np.empty(0) if truth is None else truth[truth >= 0]
+    monitor.calibrate(held, truth if len(known) >= MIN_LABELS and np.ptp(known) else None)
     examples = held.at_most(MAX_RANKING_INPUTS, seed)
     counted = fitting.at_most(MAX_SENSITIVITY_INPUTS, seed)
     tables = {
@@ -133,7 +141,7 @@ def _findings(
     network.fit(fitting.at_most(MAX_DECISION_INPUTS, seed))
     per_class = network.importance(held)
     tables["class_importance"] = per_class.set_axis(names or per_class.columns, axis=1)
-    profiles = class_profiles(network, held, logits.argmax(axis=1), seed)
+    profiles = class_profiles(network, held, logits.argmax(axis=1), seed, truth)
     return Findings(
         title, bn, monitor, held, logits, truth, names, examples, tables, notes, network, profiles
     )
@@ -166,6 +174,7 @@ def _write(found: Findings, model: Any, scratch: Path) -> Manifest:
         if isinstance(table.columns, pd.MultiIndex):
             table = table.set_axis([f"{layer}:{j}" for layer, j in table.columns], axis=1)
         write_text(scratch / f"{name}.csv", csv_text(table, index=True))
+    write_text(scratch / "shortcuts.csv", csv_text(shortcut_table(found)))
     write_text(scratch / folder.REPORT, render_report(found))
     bn = found.bn
     bn.save(scratch / folder.ABSTRACTION)
@@ -178,6 +187,8 @@ def _write(found: Findings, model: Any, scratch: Path) -> Manifest:
         "n_correct": None if correct is None else int(correct.sum()),
         "interval_counts": [np.bincount(c, minlength=size).tolist() for c, size in codes],
     }
+    if found.truth is not None and found.truth.min() < 0:
+        calibration["n_labels"] = int(np.sum(found.truth >= 0))
     copy = _copy_model(model, bn, scratch)
     return Manifest(copy, {}, bn.columns_, bn.fingerprint_.form, found.class_names, calibration)
 
@@ -216,7 +227,8 @@ def analyze(
     calibration
         Clean inputs that are new to the model, or their file. None holds out a quarter of `x`.
     labels, calibration_labels
-        The true classes of `x` and of `calibration`, or their files.
+        The true classes of `x` and of `calibration`, or their files. An unknown one is -1, NaN or
+        empty. With them, `check` can estimate the accuracy of inputs that have none.
     n_intervals
         Intervals per feature. None is 2 to 10, by the number of inputs.
     pooling
@@ -232,7 +244,9 @@ def analyze(
     Returns
     -------
     pandas.DataFrame
-        The table of `importance`. The report is `report.html` in `out`.
+        The table of `importance`. The report is `report.html` in `out`. The table's
+        `attrs["summary"]` has the report's opening sentences, and `attrs["shortcuts"]` a dict for
+        each class that rests on one small fixed region.
 
     Examples
     --------
@@ -248,6 +262,7 @@ def analyze(
     Abstraction(
         None, None, extraction, n_features, 2 if n_intervals is None else n_intervals
     ).check_settings()
+    require_storable(extraction)
     out, reading, seed = Path(out), sources.given_options(reading), random_state
     x, tokenizer = sources.open_activations(x) if model is None else x, open_tokenizer(tokenizer)
     form = as_model(sources.open_model(model), head, x)
@@ -285,7 +300,9 @@ def analyze(
         found = replace(found, words=Words.of(network, tokenizer))
     with folder.staged(out) as scratch:
         folder.commit(scratch, out, replace(_write(found, model, scratch), reading=reading))
-    return found.tables["importance"]
+    table = found.tables["importance"]
+    table.attrs = {"summary": opening(found), "shortcuts": shortcut_table(found).to_dict("records")}
+    return table
 
 
 def _title(model: Any, inputs: Inputs) -> str:

@@ -8,30 +8,31 @@ import numpy as np
 import pandas as pd
 
 from latentbn.drawing import use_style
+from latentbn.inputs.arrays import spans
 from latentbn.monitor.input_summary import InputSummary, as_images, as_sequences
-from latentbn.monitor.plots import class_shares, gallery, interval_shares, shortened
+from latentbn.monitor.plots import (
+    class_shares,
+    gallery,
+    interval_shares,
+    shortened,
+    timeline_figure,
+)
+from latentbn.monitor.timeline import onset
 from latentbn.paper.intervals import encode
 from latentbn.paper.network_figures import network_drawing
 from latentbn.report.html import embedded, render, table_html
 from latentbn.report.verdict import Changes, feature_changes, p_text, token_text, value_text
 from latentbn.report.words import Words
 
-N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 6
+N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 4
+PER_PICTURE = 4  # So many fit a telephone's screen.
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES, MAX_TOKENS, MAX_CELLS = 20, 8, 3, 40, 3
-
-
-def _furthest_cells(row: np.ndarray, usual: InputSummary) -> str:
-    gaps = ((pd.Series(row) - usual.means) / usual.deviations).fillna(0)
-    return "; ".join(
-        f"{usual.names[i].removeprefix('column ')} = {row[i]:.4g} ({gaps[i]:+.1f} sd)"
-        for i in gaps.abs().nlargest(MAX_CELLS).index
-    )
 
 
 def _examples(
     found: Changes, rows: np.ndarray, usual: InputSummary | None, words: Words | None
 ) -> dict[str, Any]:
-    """Some inputs with their predictions, as a `picture`, a `table`, or `texts` under `columns`."""
+    """Some inputs with their predictions, as `pictures`, a `table`, or `texts` under `columns`."""
     chosen = found.table.iloc[rows]
     shown = chosen[["input"]].assign(
         predicted=chosen["predicted"].map(found.class_name),
@@ -46,9 +47,9 @@ def _examples(
         return {"columns": list(shown), "texts": list(zip(shown.to_numpy(), lines, strict=True))}
     x = found.inputs.subset(rows).first_part().take(slice(None))
     if usual.kind == "table":
-        shown["furthest from their means"] = [_furthest_cells(row, usual) for row in x]
+        texts = [usual.furthest_cells(row, MAX_CELLS) for row in x]
     elif usual.kind == "tokens":
-        shown["tokens, without padding"] = [token_text(row, MAX_TOKENS) for row in x]
+        texts = [token_text(row, MAX_TOKENS) for row in x]
     else:
         captions = [
             f"{shortened(row.input)}\n{shortened(f'{row.predicted}, {row.confidence}')}\n"
@@ -57,8 +58,9 @@ def _examples(
             for row in shown.itertuples()
         ]
         drawn: Any = as_images(x) if usual.kind == "images" else as_sequences(x, usual.kind)
-        return {"picture": embedded(gallery(drawn, captions, usual.limits))}
-    return {"table": table_html(shown.set_index("input"))}
+        parts = spans(len(drawn), PER_PICTURE)
+        return {"pictures": [embedded(gallery(drawn[s], captions[s], usual.limits)) for s in parts]}
+    return {"columns": list(shown), "texts": list(zip(shown.to_numpy(), texts, strict=True))}
 
 
 def _classes(found: Changes) -> dict[str, Any]:
@@ -80,7 +82,7 @@ def _classes(found: Changes) -> dict[str, Any]:
     }
     shares = kept[["calibration", "batch"]].set_axis(["calibration", "new"], axis=1)
     return {
-        "picture": embedded(class_shares(shares.rename(found.class_name))),
+        "pictures": [embedded(class_shares(shares.rename(found.class_name)))],
         "table": table_html(pd.DataFrame(columns).rename(found.class_name)),
         "partial": len(kept) < len(classes),
     }
@@ -110,7 +112,7 @@ def _features(found: Changes, usual: InputSummary | None, words: Words | None) -
         "network": embedded(network_drawing(summary, shade.set_axis(summary.index))),
         "n_moved": int((shade > 0).sum()),
         "n_features": len(shade),
-        "shares": shares and embedded(interval_shares(shares)),
+        "shares": [embedded(interval_shares({name: own})) for name, own in shares.items()],
         "examples": examples,
         "table": table_html(pd.DataFrame(columns).set_axis(summary.index)),
     }
@@ -122,10 +124,17 @@ def _statistics(before: InputSummary, now: InputSummary) -> str:
     columns = {
         "calibration inputs": text["before"] + " ± " + text["sd before"],
         "new inputs": text["now"] + " ± " + text["sd now"],
-        "shift in sd": changes["shift"].map("{:+.1f}".format),
+        "shift in sd": changes["shift"].map("{:+.1f}".format, na_action="ignore"),
         "notable": changes["notable"].map({True: "yes", False: ""}),
     }
     return table_html(pd.DataFrame(columns).rename_axis("statistic"))
+
+
+def _timeline(found: Changes) -> str | None:
+    if (windows := found.windows) is None:
+        return None
+    usual = found.monitor.accuracy_.accuracy if found.monitor.accuracy_ else 1
+    return embedded(timeline_figure(windows, found.alpha / len(windows), onset(windows), usual))
 
 
 def render_check(found: Changes, lines: Sequence[str], words: Words | None = None) -> str:
@@ -145,6 +154,7 @@ def render_check(found: Changes, lines: Sequence[str], words: Words | None = Non
         f"Check of {Path(found.inputs.source).name or found.inputs.source}",
         found=found,
         lines=lines,
+        timeline=_timeline(found),
         has_words=bool(words),
         kind=usual and usual.kind,
         statistics=before and now and _statistics(before, now),

@@ -13,16 +13,18 @@ from scipy import special
 from latentbn.atomic import require_output_file, write_text
 from latentbn.decisions.generation import reached_cells
 from latentbn.decisions.network import DecisionNetwork
-from latentbn.errors import InputError, require_choice, spelt
+from latentbn.errors import InputError, require_choice, require_count, spelt
 from latentbn.inputs.arrays import Inputs, spans
 from latentbn.inputs.files import require_scaling
 from latentbn.inputs.numpy_files import split_key
 from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.tap import MAX_BATCH, Probes, Recording
+from latentbn.monitor.accuracy import Estimate
 from latentbn.monitor.comparison import Comparison
 from latentbn.monitor.monitor import Monitor
+from latentbn.monitor.timeline import onset, timeline
 from latentbn.paper.abstraction import Abstraction
-from latentbn.paper.analyses import coverage, uncovered
+from latentbn.paper.analyses import coverage
 from latentbn.report import sources
 from latentbn.report.folder import (
     ABSTRACTION,
@@ -33,6 +35,7 @@ from latentbn.report.folder import (
     Manifest,
     snapshot,
 )
+from latentbn.report.harm import Harm
 from latentbn.report.verdict import Changes, verdict
 from latentbn.report.words import Tokenizer, Words, open_tokenizer
 from latentbn.storage import read_archive
@@ -44,7 +47,8 @@ TESTS = ("any", "unusual")
 class Check:
     """The verdict on a batch. `table` has a row per input, and `print` shows the rest.
 
-    `comparison` is the result of `Monitor.compare`, or None for an analysis of format 1.
+    `comparison` is the result of `Monitor.compare`, or None for the oldest analyses. `harmful`
+    is None without `max_drop`, and `timeline` and `onset` are None without `window`.
     """
 
     shifted: bool
@@ -54,6 +58,10 @@ class Check:
     n_skipped: int
     lines: list[str]
     comparison: Comparison | None = None
+    estimate: Estimate | None = None
+    harmful: bool | None = None
+    timeline: pd.DataFrame | None = None
+    onset: int | None = None
 
     def __str__(self) -> str:
         return "\n".join(self.lines)
@@ -79,13 +87,15 @@ def _fits(manifest: Manifest, bn: Abstraction, monitor: Monitor) -> bool:
         require_scaling(*map(sources.given_options(manifest.reading).get, ("scale", "offset")))
         if manifest.version == 1:
             return True
+        n_labels = kept.get("n_labels", kept["n_inputs"])
         counts = [np.array(row, int) for row in kept["interval_counts"]]
         return (
             manifest.columns == bn.columns_
             and (not names or len(set(names)) == len(names) == len(monitor.class_counts_))
             and [row.shape for row in counts] == [(size,) for size in bn.network_.sizes]
             and all(row.min() >= 0 and row.sum() == kept["n_inputs"] for row in counts)
-            and kept["n_correct"] in (None, *range(kept["n_inputs"] + 1))
+            and kept["n_correct"] in (None, *range(n_labels + 1))
+            and 0 < n_labels <= kept["n_inputs"]
         )
     return False
 
@@ -155,12 +165,42 @@ def _per_input(
     table["predicted"], table["confidence"] = map(np.concatenate, zip(*tops, strict=True))
     if manifest.class_names:
         table["predicted_name"] = np.array(manifest.class_names)[table["predicted"]]
-    if inputs.labels is None:
-        return table
-    truth, _ = sources.labelled_classes(
-        inputs, *inputs.predicted(), manifest.class_names, asked_for
+    names, numbered = manifest.class_names, manifest.calibration.get("n_correct") is not None
+    truth, _ = sources.labelled_classes(inputs, *inputs.predicted(), names, asked_for, numbered)
+    table = table if truth is None else table.assign(label=truth)
+    return table.assign(label_order=np.random.default_rng(0).permutation(len(table)) + 1)
+
+
+def _changes(
+    parts: tuple[Manifest, Abstraction, Monitor],
+    inputs: Recording,
+    table: pd.DataFrame,
+    test: str,
+    alpha: float,
+    max_drop: float | None,
+    windows: pd.DataFrame | None,
+) -> Changes:
+    manifest, _, monitor = parts
+    onset_name, worst_high = "", 1.0
+    if windows is not None and (first := onset(windows)) is not None:
+        sizes, onset_name = windows["stop"] - windows["start"], inputs.name(first)
+        inside = np.repeat(windows["shifted"].to_numpy(), sizes)
+        # Labels are asked for where the shift is, so its rows come first.
+        table["label_order"] = (table["label_order"] + len(table) * ~inside).rank().astype(int)
+        inputs, table = inputs.subset(np.flatnonzero(inside)), table[inside].reset_index(drop=True)
+        worst_high = np.min(windows[windows["shifted"]].get("high", 1.0))
+    comparison = None if monitor.reference_ is None else monitor.compare(inputs)
+    if windows is not None:
+        p_value = min(windows["p_value"].min() * len(windows), 1)
+        p_value = min(p_value, alpha) if onset_name else p_value  # against rounding
+    elif comparison and test == "any":
+        p_value = comparison.p_value
+    else:
+        p_value = monitor.test_scores(table["score"]).p_value
+    harm = Harm.of(manifest, monitor, inputs, table, p_value <= alpha, max_drop, worst_high)
+    return Changes(
+        *parts, inputs, table, comparison, test, float(p_value), alpha, harm, windows, onset_name
     )
-    return table if truth is None else table.assign(label=truth)
 
 
 def check(
@@ -174,6 +214,8 @@ def check(
     report: str | Path | None = None,
     skip_incomplete: bool = False,
     tokenizer: Tokenizer | str | Path | None = None,
+    max_drop: float | None = None,
+    window: int | None = None,
     **reading: Any,
 ) -> Check:
     """Do what `latentbn check` does: test whether new inputs have shifted from an analysis's.
@@ -192,21 +234,27 @@ def check(
     test
         "any" is `Monitor.compare`, and "unusual" is `Monitor.test_batch`.
     labels
-        The true classes or their file, to show the accuracy.
+        The true classes or their file, to show the accuracy. One that has not arrived is -1, NaN or
+        empty, and those that have must be a random sample.
     report
         A file for a page about the batch.
     skip_incomplete
         Leave out inputs with gaps, and count them.
     tokenizer
         As for `analyze`: with it, the page shows words.
+    max_drop
+        Points of accuracy. The result is `harmful` if at least so many are likely lost.
+    window
+        Test the inputs in their order, so many at a time. `alpha` then holds for all together.
     **reading
         The options of `load_inputs`, where `x_new` is not to be read as `analyze` read its inputs.
 
     Returns
     -------
     Check
-        It has `shifted`, `p_value`, `table` (a row per input), `comparison`, `coverage` and
-        `n_skipped`. Printing it gives the verdict.
+        It has `shifted`, `p_value`, `table` (a row per input), `comparison`, `coverage`,
+        `n_skipped`, the `estimate` of the accuracy, `harmful`, and with `window` the `timeline` and
+        the `onset`, as a row of `table`. Printing it gives the verdict.
 
     Examples
     --------
@@ -221,6 +269,12 @@ def check(
     if not 0 < alpha < 1:
         raise InputError(f"{spelt('alpha')} must lie between 0 and 1, not {alpha}.")
     require_choice("test", test, TESTS)
+    if max_drop is not None and not 0 < max_drop <= 100:
+        raise InputError(
+            f"{spelt('max_drop')} is in points, above 0 and up to 100, not {max_drop}."
+        )
+    if window is not None:
+        require_count("window", window)
     page, tokenizer = None if report is None else Path(report), open_tokenizer(tokenizer)
     require_free(spelt("report"), page, Path(out), x_new, labels, model)
     manifest, bn, monitor, network = _opened(Path(out), model, with_network=page is not None)
@@ -233,23 +287,30 @@ def check(
     inputs = bn.record(_complete(given, skip_incomplete), probes)
 
     table = _per_input(manifest, monitor, inputs, labels is not None)
-    comparison = None if monitor.reference_ is None else monitor.compare(inputs)
-    if comparison and test == "any":
-        p_value = comparison.p_value
-    else:
-        test, p_value = "unusual", monitor.test_scores(table["score"]).p_value
-    found = Changes(manifest, bn, monitor, inputs, table, comparison, test, p_value, alpha)
+    test, windows = "unusual" if monitor.reference_ is None else test, None
+    if window is not None:
+        inputs.require_in_order("time")
+        windows = timeline(monitor, inputs, window, alpha, test)
+    found = _changes((manifest, bn, monitor), inputs, table, test, alpha, max_drop, windows)
     lines, n_skipped, covered = list(verdict(found)), len(given) - len(inputs), coverage(bn, inputs)
     covered["reached_cells"] = reached_cells(bn, inputs)
     if n_skipped:
         lines.append(f"Skipped {n_skipped:,} of {len(given):,} inputs, which have gaps.")
-    lines.append(
-        f"Coverage: BFCov {covered['bfcov']:.3f}, BFdCov {covered['bfdcov']:.3f}, BFxCov "
-        f"{covered['bfxcov']:.3f}; {covered['reached_cells']:.1%} of table cells reached, "
-        f"{len(uncovered(bn, inputs))} of {bn.network_.sizes.sum()} intervals not reached."
-    )
     if page is not None:
         from latentbn.report.check_page import render_check  # The plotting libraries load slowly.
 
         write_text(page, render_check(found, lines, Words.of(network, tokenizer)))
-    return Check(found.shifted, p_value, table, covered, n_skipped, lines, comparison)
+    harm: Any = found.harm
+    return Check(
+        found.shifted,
+        found.p_value,
+        table,
+        covered,
+        n_skipped,
+        lines,
+        found.comparison,
+        harm.estimate,
+        None if max_drop is None else harm.likely,
+        windows,
+        None if windows is None else onset(windows),
+    )

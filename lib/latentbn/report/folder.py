@@ -32,6 +32,7 @@ TABLES = (
     "sensitivity_floor.csv",
     "pairwise.csv",
     "class_importance.csv",
+    "shortcuts.csv",
 )
 FILES = (*ARCHIVES, REPORT, *TABLES, MANIFEST)
 

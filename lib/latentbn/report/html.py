@@ -40,7 +40,9 @@ def embedded(figure: Figure) -> str:
 
 def table_html(table: pd.DataFrame) -> str:
     """A table, with its text escaped."""
-    return table.reset_index().to_html(index=False, border=0, float_format="{:.3g}".format)
+    return table.reset_index().to_html(
+        index=False, border=0, na_rep="–", float_format="{:.3g}".format
+    )
 
 
 def render(template: str, heading: str, **values: Any) -> str:

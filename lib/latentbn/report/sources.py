@@ -94,8 +94,9 @@ def labelled_classes(
     n_classes: int,
     names: Sequence[str] | None,
     asked_for: bool,
+    numbered: bool = False,
 ) -> tuple[np.ndarray | None, list[str] | None]:
-    """The inputs' class numbers and the classes' names, as far as their labels tell.
+    """The inputs' class numbers, with -1 for a label that has not arrived, and the classes' names.
 
     Labels that merely came with the inputs are dropped, with a note, if they do not fit the model.
     """
@@ -103,10 +104,10 @@ def labelled_classes(
     if inputs.labels is None:
         return None, known
     try:
-        numbers, found = class_numbers(inputs.labels, predicted, n_classes, names)
+        numbers, found = class_numbers(inputs.labels, predicted, n_classes, names, numbered)
     except InputError as error:
         if asked_for:
             raise
         warn(f"No accuracy is shown. {error}")
         return None, known
-    return numbers, known or found
+    return numbers if numbers.max() >= 0 else None, known or found

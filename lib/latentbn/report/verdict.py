@@ -13,9 +13,11 @@ from latentbn.monitor import comparison as batches
 from latentbn.monitor.comparison import CLASSES, MARGIN, SCORE, Comparison
 from latentbn.monitor.input_summary import InputSummary, input_kind
 from latentbn.monitor.monitor import Monitor
+from latentbn.monitor.timeline import MOST_SPLITS
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.intervals import encode
 from latentbn.report.folder import Manifest
+from latentbn.report.harm import Harm
 
 MAX_NAMED = 4
 SMALLEST_SHOWN = 1e-12
@@ -26,8 +28,8 @@ NOT_SAFE = (
     "bad inputs or a change in the true labels can pass."
 )
 VERSION_1 = (
-    "This analysis is of format version 1, so the test only asks whether inputs are more unusual. "
-    "Run analyze again to test for any shift."
+    "This analysis is from an older release (format version 1), so the test only asks whether "
+    "inputs are more unusual. Run analyze again to test for any shift."
 )
 ONLY_UNUSUAL = "This test only asks whether inputs are more unusual; {} finds more shifts."
 
@@ -56,7 +58,10 @@ def token_text(one: np.ndarray, most: int) -> str:
 
 @dataclass(frozen=True)
 class Changes:
-    """`comparison` is None for an analysis of format 1, and `test` is the test that was run."""
+    """`comparison` is None for an analysis of format 1, and `test` is the test that was run.
+
+    If some `windows` have shifted, `inputs`, `table` and `comparison` are of those alone.
+    """
 
     manifest: Manifest
     bn: Abstraction
@@ -67,6 +72,9 @@ class Changes:
     test: str
     p_value: float
     alpha: float
+    harm: Harm | None = None
+    windows: pd.DataFrame | None = None
+    onset_name: str = ""
 
     @property
     def shifted(self) -> bool:
@@ -76,6 +84,8 @@ class Changes:
     def class_name(self, number: int) -> str:
         """What a user calls a class."""
         names = self.manifest.class_names
+        if number < 0:
+            return "unknown"
         return names[number] if names else f"class {number}"
 
     def input_summaries(self) -> tuple[InputSummary | None, InputSummary | None]:
@@ -120,6 +130,8 @@ def _node_words(layer: str, node: str, direction: str) -> str:
 
 def _moved_nodes(found: Changes, nodes: pd.DataFrame) -> Iterator[str]:
     moved = nodes[nodes["p_value"] <= found.alpha].sort_values("effect", ascending=False)
+    if moved.empty:  # Windows can shift in opposite ways.
+        return
     yield "What moved, largest first, in standard deviations (sd):"
     for (layer, node), row in moved.iterrows():
         yield f"  {row['effect']:5.1f} sd: {_node_words(layer, node, row['direction'])}"
@@ -165,17 +177,56 @@ def _accuracies(found: Changes) -> str:
         return (
             f"Accuracy, with its 95% interval: {now}. The analysis had no labels to compare with."
         )
-    before = share_text(calibration["n_correct"], calibration["n_inputs"])
+    before = share_text(
+        calibration["n_correct"], calibration.get("n_labels", calibration["n_inputs"])
+    )
     return f"Accuracy, with 95% intervals: {now}, against {before} on the calibration inputs."
+
+
+def _headline(found: Changes) -> str:
+    windows, p_value, tested = found.windows, p_text(found.p_value), f"{len(found.table):,} inputs"
+    if windows is not None:
+        some = f"{windows['shifted'].sum():,} of " * found.shifted
+        tested = f"{some}{len(windows):,} windows of {windows['stop'].iloc[0]:,} inputs"
+        tested += f", beginning near {found.onset_name}" * found.shifted
+    return (
+        f"{'SHIFT FOUND' if found.shifted else 'No shift found'} in {tested}: "
+        f"p {'= ' * (p_value[0] != '<')}{p_value}, at level {found.alpha:g}."
+    )
+
+
+def _limits_of_the_test(found: Changes) -> Iterator[str]:
+    size, level, n_splits = len(found.table), found.alpha, batches.N_SPLITS
+    remedy = f"Use {spelt('alpha=0.001')} or more."
+    if found.windows is not None:
+        size, level = found.windows["stop"].iloc[0], level / len(found.windows)
+        n_splits, remedy = MOST_SPLITS, f"Use a larger {spelt('window')} or {spelt('alpha')}."
+    n_clean = len(found.monitor.calibration_)
+    n_clean = min(n_clean, batches.MAX_REFERENCE_INPUTS) if found.test == "any" else n_clean
+    if 1 / batches.count_splits(size, size + n_clean) > level:
+        yield "With so few inputs and calibration inputs, no shift can be found at this level."
+    elif found.test == "any" and found.p_value * level / found.alpha <= 1.001 / n_splits:
+        yield f"The p-value is as low as this test can show here. {remedy}"
 
 
 def verdict(found: Changes) -> Iterator[str]:
     """The verdict's lines. Those that are indented belong to the one before."""
-    table, comparison, p_value = found.table, found.comparison, p_text(found.p_value)
-    yield (
-        f"{'SHIFT FOUND' if found.shifted else 'No shift found'} in {len(table):,} inputs: "
-        f"p {'= ' * (p_value[0] != '<')}{p_value}, at level {found.alpha:g}."
-    )
+    table, comparison = found.table, found.comparison
+    yield _headline(found)
+    if "label" in table and table["label"].min() >= 0:
+        yield _accuracies(found)
+    elif found.harm:
+        yield found.harm.accuracy_line()
+    if found.harm:
+        yield found.harm.next_step()
+    if "label" in table and 0 < (known := int(sum(table["label"] >= 0))) < len(table):
+        right = sum(table["label"] == table["predicted"])
+        yield (
+            f"Accuracy on the labelled inputs alone: {right:,} of {known:,} are right. "
+            f"The other {len(table) - known:,} have no label."
+        )
+    if found.shifted and found.windows is not None:
+        yield f"The accuracy and what follows are of the {len(table):,} inputs in those windows."
     if found.shifted:
         if comparison and found.test == "any":
             yield from _moved_nodes(found, comparison.nodes)
@@ -186,15 +237,7 @@ def verdict(found: Changes) -> Iterator[str]:
         yield from _moved_inputs(found)
     else:
         yield NOT_SAFE
-        n_clean = len(found.monitor.calibration_)
-        n_clean = min(n_clean, batches.MAX_REFERENCE_INPUTS) if found.test == "any" else n_clean
-        if 1 / batches.count_splits(len(table), len(table) + n_clean) > found.alpha:
-            yield "With so few inputs and calibration inputs, no shift can be found at this level."
-        elif found.test == "any" and found.p_value <= 1 / batches.N_SPLITS:
-            least = spelt("alpha=0.001")
-            yield f"The p-value is as low as this test can show here. Use {least} or more."
-    if "label" in table:
-        yield _accuracies(found)
+        yield from _limits_of_the_test(found)
     flagged = np.mean(table["p_value"] <= 0.05)
     yield f"{flagged:.1%} of the inputs have p <= 0.05; expect 5% on clean data."
     if found.test == "unusual":

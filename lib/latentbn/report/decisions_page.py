@@ -1,0 +1,265 @@
+"""The first half of the page about a user's model: the opening, the classes and the errors."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentbn.decisions import classes
+from latentbn.decisions.classes import ClassProfile, class_accuracy, error_intervals
+from latentbn.decisions.network import DecisionNetwork
+from latentbn.errors import listed, spelt
+from latentbn.inputs.images import channels_last, is_image
+from latentbn.models.tap import Recording
+from latentbn.monitor.monitor import Monitor
+from latentbn.paper.abstraction import Abstraction
+from latentbn.report.html import Painter, table_html
+from latentbn.report.verdict import share_text
+from latentbn.report.words import Words
+
+N_COLUMNS, MAX_ERROR_ROWS, ERRORS_PER_CLASS = 5, 8, 6
+MAX_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`logits` and `truth`, the true class numbers if known, belong to the `held` inputs."""
+
+    title: str
+    bn: Abstraction
+    monitor: Monitor
+    held: Recording
+    logits: np.ndarray
+    truth: np.ndarray | None
+    class_names: list[str] | None
+    examples: Recording  # some of `held`
+    tables: dict[str, pd.DataFrame]
+    notes: list[str]
+    network: DecisionNetwork
+    profiles: list[ClassProfile]
+    words: Words | None = None
+
+    @property
+    def names(self) -> list[str]:
+        """What to call each class: its name, or else its number."""
+        return self.class_names or list(map(str, range(self.logits.shape[1])))
+
+
+def _column_names(found: Findings) -> list[str]:
+    return list(found.held.columns or (f"column {i}" for i in range(found.held.shape[0])))
+
+
+def _place(found: Findings, mask: np.ndarray, kind: str) -> str:
+    """A region in words. Positions count from 0."""
+    if mask.ndim == 1:
+        return listed(np.array(_column_names(found))[mask], 8)
+    mask = channels_last(mask[None])[0]
+    axes = ["rows", "columns"] if kind == "image" else []
+    axes += [f"axis {axis}'s positions" for axis in range(len(axes), mask.ndim)]
+    spans = zip(axes, np.nonzero(mask), mask.shape, strict=True)
+    parts = [
+        f"{axis} {at.min()} to {at.max()}" for axis, at, size in spans if np.ptp(at) < size - 1
+    ]
+    return " and ".join(parts)
+
+
+def shortcut_table(found: Findings) -> pd.DataFrame:
+    """A row per class that rests on one small fixed region. docs/commands.md has the columns."""
+    rows = []
+    for one in found.profiles:
+        if one.shortcut and one.spot:
+            kind = "image" if is_image(channels_last(one.spot.mask[None])[0]) else ""
+            about = one.number, found.names[one.number], _place(found, one.spot.mask, kind)
+            rows.append((*about, one.spot.share, *one.shortcut.lost, *one.shortcut.won))
+    columns = ["class", "name", "place", "share", "lost", "of_class", "won", "of_others"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _n_searched(found: Findings) -> int:
+    return sum(one.maps is not None and classes.is_searched(one.maps) for one in found.profiles)
+
+
+def opening(found: Findings) -> list[str]:
+    """What was found and what to do, in two or three sentences."""
+    shortcuts, truth, predicted = shortcut_table(found), found.truth, found.logits.argmax(axis=1)
+    if truth is None:
+        lines = ["There are no labels, so the model's accuracy and its errors are unknown."]
+        step = (
+            f"run analyze again with {spelt('labels=')}, to see the errors and to let check "
+            "estimate what a shift costs"
+        )
+    else:
+        known = truth >= 0
+        counts = class_accuracy(truth[known], predicted[known])
+        shares = counts["correct"] / counts["inputs"]
+        first = (
+            f"The model is right on {np.mean(truth[known] == predicted[known]):.1%} of "
+            f"{known.sum():,} labelled inputs that were held out"
+        )
+        step = "test new inputs with latentbn check --max-drop 10"
+        if shares.min() < 1:
+            worst = found.names[shares.idxmin()]
+            first += f", and does worst on class {worst} ({shares.min():.0%})"
+            step = f"look at its errors on class {worst} in the report, then {step}"
+        lines = [f"{first}."]
+    if len(shortcuts):
+        places = [f"class {row.name} rests on {row.place}" for row in shortcuts.itertuples()]
+        lines.append(f"SHORTCUT FOUND: {listed(places, MAX_NAMED)} (positions count from 0).")
+        step = (
+            "see what your data hold there, and if it is a mark, a border or a leak of the label, "
+            "remove it or give it to every class, and train again"
+        )
+    elif searched := _n_searched(found):
+        lines.append(
+            f"In the {searched} of {len(found.names):,} classes that could be searched, we found "
+            "no shortcut: no small fixed region that decides the class."
+        )
+    return [*lines, f"Next: {step}."]
+
+
+def _captions(found: Findings, profile: ClassProfile) -> list[str]:
+    """The names of the typical inputs, with a mark on those that are not known to be right."""
+    names = list(map(profile.shown.name, range(min(len(profile.shown), classes.N_TYPICAL))))
+    if profile.truth is None:
+        return names
+    marks = {-1: " (no label)", profile.number: ""}
+    return [
+        name + marks.get(label, f" ✗ wrong: it is {found.names[label]}")
+        for name, label in zip(names, profile.truth, strict=False)
+    ]
+
+
+def _column_table(found: Findings, profile: ClassProfile, maps: np.ndarray) -> dict[str, Any]:
+    """For a table: the typical rows' values in the columns that matter most, and their maps."""
+    mean_map, x = maps.mean(axis=0), profile.shown.take(slice(None))
+    top, positive = np.argsort(-mean_map)[:N_COLUMNS], np.maximum(mean_map, 0)
+    shade = (maps / (np.abs(maps[: classes.N_TYPICAL]).max() or 1))[:, top]
+    return {
+        "names": [_column_names(found)[column] for column in top],
+        "rows": [
+            (caption, list(zip(x[row, top], shade[row], strict=True)))
+            for row, caption in enumerate(_captions(found, profile))
+        ],
+        "means": {
+            "mean of the class": x[:, top].mean(axis=0),
+            "mean of all inputs": found.network.baseline_[top],
+        },
+        "shares": positive[top] / (positive.sum() or 1),
+    }
+
+
+def _pictures(found: Findings, profile: ClassProfile, painter: Painter) -> dict[str, Any]:
+    if found.words:
+        typical: Any = profile.shown.subset(np.arange(len(profile.shown))[: classes.N_TYPICAL])
+        return {"texts": found.words.lines(typical)}
+    shown, maps = profile.shown.first_part(), profile.maps
+    if maps is not None and painter.kind == "table":
+        return {"columns": _column_table(found, profile, maps)}
+    x = shown.take(slice(None))
+    inputs = list(map(painter.input, x, _captions(found, profile)))
+    if maps is None:
+        return {"inputs": inputs}
+    return {
+        "inputs": [painter.input(x.mean(axis=0), f"mean of {len(x)}"), *inputs],
+        "maps": [painter.map(one, "") for one in [maps.mean(axis=0), *maps[: classes.N_TYPICAL]]],
+    }
+
+
+def _mistakes(
+    found: Findings, truth: np.ndarray, number: int, painter: Painter | None
+) -> dict[str, Any] | None:
+    """A true class's errors in which the predicted class's logit leads the true one's most."""
+    predicted, usual = found.logits.argmax(axis=1), found.monitor.input_summary_
+    wrong = np.flatnonzero((truth == number) & (predicted != number))
+    if not len(wrong):
+        return None
+    lead = found.logits[wrong].max(axis=1) - found.logits[wrong, number]
+    rows = wrong[np.argsort(-lead)[:ERRORS_PER_CLASS]]
+    captions = [f"{found.held.name(row)}: taken for {found.names[predicted[row]]}" for row in rows]
+    part: dict[str, Any] = {"number": number, "name": found.names[number], "count": len(wrong)}
+    shown, part["captions"] = found.held.subset(rows), captions
+    if found.words:
+        return part | {"texts": found.words.lines(shown)}
+    if painter is None:
+        return part
+    x = shown.first_part().take(slice(None))
+    if usual and usual.kind == "table":
+        return part | {"cells": list(map(usual.furthest_cells, x))}
+    return part | {"inputs": list(map(painter.input, x, captions))}
+
+
+def _errors(found: Findings, truth: np.ndarray, painter: Painter | None) -> dict[str, Any]:
+    known, predicted = np.flatnonzero(truth >= 0), found.logits.argmax(axis=1)
+    wrong, names = (truth != predicted)[known], found.names
+    per_class = class_accuracy(truth[known], predicted[known])
+    shares = {c: share_text(row.correct, row.inputs) for c, row in per_class.iterrows()}
+    worst = (per_class["correct"] / per_class["inputs"]).nsmallest(classes.MAX_CLASSES).index
+    accuracy = pd.DataFrame(
+        {
+            "inputs": per_class["inputs"][worst].to_numpy(),
+            "accuracy (95% interval)": [shares[c] for c in worst],
+            "most often taken for": [[*names, ""][c] for c in per_class["mistaken_for"][worst]],
+        },
+        pd.Index([names[c] for c in worst], name="true class"),
+    )
+    codes = found.network.transform(found.held.subset(known))
+    gathered = error_intervals(found.network, codes, wrong).head(MAX_ERROR_ROWS)
+    gathered = gathered.rename(columns={"component": "feature"})
+    gathered["feature"] = gathered["feature"].map("D{}".format)  # as on the cards
+    gathered.insert(5, "error rate", (gathered["errors"] / gathered["inputs"]).map("{:.1%}".format))
+    return {
+        "overall": share_text(int(np.sum(~wrong)), len(wrong)),
+        "n_wrong": int(wrong.sum()),
+        "n_classes": len(per_class),
+        "shares": shares,
+        "accuracy": table_html(accuracy),
+        "gathered": None
+        if gathered.empty
+        else table_html(gathered.set_index("feature").iloc[:, 1:]),
+        "n_labels": len(known),
+        "by_class": [part for c in worst if (part := _mistakes(found, truth, c, painter))],
+    }
+
+
+def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]:
+    """What the template needs. `painter` is None where there are no inputs to draw."""
+    predicted = found.logits.argmax(axis=1)
+    matched, counts = found.network.predict(found.held) == predicted, np.bincount(predicted)
+    errors = None if found.truth is None else _errors(found, found.truth, painter)
+    cards: list[dict[str, Any]] = []
+    for profile in found.profiles:
+        own = predicted == profile.number
+        card = {
+            "profile": profile,
+            "name": found.names[profile.number],
+            "n_predicted": int(own.sum()),
+            "matched": float(matched[own].mean()),
+            "accuracy": errors and errors["shares"].get(profile.number),
+            "typical": _captions(found, profile),
+        }
+        if painter and profile.spot:
+            card["place"] = _place(found, profile.spot.mask, painter.kind)
+        cards.append(card | (_pictures(found, profile, painter) if painter else {}))
+    return {
+        "network": found.network,
+        "n_held": len(predicted),
+        "fidelity": float(matched.mean()),
+        "fidelity_text": share_text(int(matched.sum()), len(matched)),
+        "commonest": counts.max() / len(predicted),
+        "n_predicted": int(np.sum(counts > 0)),
+        "cards": cards,
+        "shortcuts": [card for card in cards if card["profile"].shortcut],
+        "n_searched": _n_searched(found),
+        "has_gradient": has_maps(found),
+        "has_words": bool(found.words),
+        "has_parts": bool(found.held.packing),
+        "has_maps": any(one.maps is not None for one in found.profiles),
+        "limits": classes,
+        "errors": errors,
+    }
+
+
+def has_maps(found: Findings) -> bool:
+    """Whether the inputs can have attribution maps."""
+    return not found.held.packing and found.network.has_gradient()
