@@ -24,6 +24,7 @@ from latentbn.storage import Arrays
 
 if TYPE_CHECKING:
     from pgmpy.models import DiscreteBayesianNetwork
+    from sklearn.base import TransformerMixin
 
 MAX_FEATURES, MAX_INTERVALS = 64, 1_000
 
@@ -42,7 +43,9 @@ class Abstraction(LatentFeatures):
     layers
         Names of layers. None picks up to three, spread over the network's depth.
     extraction
-        "pca", "ica", "rbf_kpca" or, for a classifier, "discriminant".
+        "pca", "ica", "rbf_kpca" or, for a classifier, "discriminant". Or a scikit-learn
+        transformer, which is cloned for each layer and fitted on its standardised neurons. That
+        sets the number of features itself, and cannot be saved.
     n_features
         Features per layer.
     n_intervals
@@ -85,7 +88,7 @@ class Abstraction(LatentFeatures):
 
     model: ModelLike
     layers: Sequence[str] | None = None
-    extraction: str = "pca"
+    extraction: "str | TransformerMixin" = "pca"
     n_features: int = 3
     n_intervals: int = 10
     strategy: str = "quantile"
@@ -99,7 +102,7 @@ class Abstraction(LatentFeatures):
 
     def check_settings(self) -> None:
         """Refuse settings that cannot be fitted."""
-        require_choice("extraction", self.extraction, extract.ALL_EXTRACTIONS)
+        extract.require_extraction(self.extraction)
         require_choice("strategy", self.strategy, STRATEGIES)
         require_choice("extended", self.extended, (False, True))
         require_choice("pooling", self.pooling, (None, "mean"))
@@ -242,6 +245,7 @@ class Abstraction(LatentFeatures):
         write_text(path, str(BIFWriter(network)))
 
     def _stored(self) -> tuple[dict[str, Any], Arrays]:
+        extract.require_storable(self.extraction)
         header, arrays = super()._stored()
         for n, table in enumerate(self.network_.tables_):
             arrays |= {f"node{n}_seen": table.seen, f"node{n}_counts": table.counts}

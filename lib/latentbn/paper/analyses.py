@@ -8,11 +8,15 @@ from latentbn.models.forms import InputsLike
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.coverage import EPS, code_coverage, covered_intervals
 from latentbn.paper.pairwise import code_pairwise
-from latentbn.paper.sensitivity import Seed, code_floor, code_sensitivity
+from latentbn.paper.sensitivity import Seed, Shift, code_floor, code_sensitivity
 
 
 def sensitivity(
-    bn: Abstraction, x: InputsLike, repeats: int | None = None, random_state: Seed = None
+    bn: Abstraction,
+    x: InputsLike,
+    repeats: int | None = None,
+    random_state: Seed = None,
+    shift: Shift | None = None,
 ) -> pd.DataFrame:
     """Algorithm 1: how far the inputs' probabilities move when one feature is shifted.
 
@@ -27,6 +31,9 @@ def sensitivity(
         goes up and down with weight one half. L1 and L2 always mean one pass over `x`.
     random_state
         Seeds what is drawn at random.
+    shift
+        Your own perturbation in place of `random_shift`: a function `(codes, column, n_intervals,
+        rng)` that returns changed codes. It has no exact limit, so `repeats=None` then means 1.
 
     Returns
     -------
@@ -43,12 +50,16 @@ def sensitivity(
     (6, 10)
     """
     codes = bn.transform(x)
-    table = code_sensitivity(bn.network_, codes, repeats, random_state)
+    table = code_sensitivity(bn.network_, codes, repeats, random_state, shift)
     return table.set_axis(bn.feature_index_)
 
 
 def sensitivity_floor(
-    bn: Abstraction, x: InputsLike, quantile: float = 0.95, random_state: Seed = 0
+    bn: Abstraction,
+    x: InputsLike,
+    quantile: float = 0.95,
+    random_state: Seed = 0,
+    shift: Shift | None = None,
 ) -> pd.DataFrame:
     """What `sensitivity` gives by chance, to features that have no ties to each other at all.
 
@@ -67,6 +78,8 @@ def sensitivity_floor(
         The share of shuffles that stay below the floor. 0.95 takes 19 shuffles, and 0.99 takes 99.
     random_state
         Seeds what is drawn at random.
+    shift
+        As for `sensitivity`.
 
     Returns
     -------
@@ -82,7 +95,7 @@ def sensitivity_floor(
     >>> (lb.sensitivity(bn, x)["cos"] > lb.sensitivity_floor(bn, x)["cos"]).tolist()
     [True, True]
     """
-    table = code_floor(bn.network_, bn.transform(x), quantile, random_state, bn.n_inputs_)
+    table = code_floor(bn.network_, bn.transform(x), quantile, random_state, bn.n_inputs_, shift)
     return table.set_axis(bn.feature_index_)
 
 

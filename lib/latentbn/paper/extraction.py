@@ -3,7 +3,8 @@
 PCA and ICA     feature j of layer i = h_i(x) @ w_ij + b_ij
 kernel PCA      feature j of layer i = rbf(h_i(x), landmarks) @ w_ij + b_ij
 
-`extraction="discriminant"` is not in the paper. Its axes come from `latentbn.axes`.
+`extraction="discriminant"` is not in the paper. Its axes come from `latentbn.axes`. A user's own
+scikit-learn transformer can stand in for any of them.
 """
 
 import warnings
@@ -12,16 +13,19 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from sklearn.base import clone
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
 
 from latentbn.axes import discriminant_axes, principal_axes, row_blocks, with_positive_peaks
-from latentbn.errors import warn
+from latentbn.errors import InputError, require_choice, warn
 
 EXTRACTIONS = ("pca", "ica", "rbf_kpca")  # the paper's
 DISCRIMINANT = "discriminant"
 ALL_EXTRACTIONS = (*EXTRACTIONS, DISCRIMINANT)
 N_LANDMARKS = 1_000
+MAX_TRANSFORMED = 64
 KERNEL_BLOCK_ROWS = 1_024
 ICA_MAX_ITERATIONS = 1_000
 ICA_STEP = 0.2  # of Newton's
@@ -61,7 +65,46 @@ class KernelExtractor:
         return (kernel @ self.matrix + self.offset).astype(np.float32)
 
 
-Extractor = LinearExtractor | KernelExtractor
+@dataclass(frozen=True)
+class TransformerExtractor:
+    """features = transformer.transform(standardised activations)."""
+
+    mean: np.ndarray
+    scale: np.ndarray
+    transformer: Any
+    variance_share: np.ndarray
+
+    def transform(self, activations: np.ndarray) -> np.ndarray:
+        """The (inputs, features) values."""
+        return _transformed(self.transformer, (activations - self.mean) / self.scale)
+
+
+Extractor = LinearExtractor | KernelExtractor | TransformerExtractor
+
+
+def require_extraction(extraction: Any) -> None:
+    """Refuse what is neither one of our names nor a scikit-learn transformer."""
+    if extraction is None or isinstance(extraction, str):
+        return require_choice("extraction", extraction, ALL_EXTRACTIONS)
+    if isinstance(extraction, type):
+        raise InputError(f"extraction is a class. Give an instance: {extraction.__name__}().")
+    for method in ("fit", "transform"):
+        if not hasattr(extraction, method):
+            raise InputError(
+                f"extraction is a {type(extraction).__name__}, which has no method {method}. It "
+                "must be a name, or a transformer that is fitted and then applied to new inputs."
+            )
+    return None
+
+
+def require_storable(extraction: Any) -> None:
+    """Refuse to save a user's transformer."""
+    if not isinstance(extraction, str):
+        raise InputError(
+            f"Features from a {type(extraction).__name__} cannot be saved: our files hold only "
+            "arrays, so that opening one runs no code. Use an extraction by name, or fit an "
+            "Abstraction and pickle it."
+        )
 
 
 def extractor_arrays(extractor: Extractor, prefix: str) -> dict[str, np.ndarray]:
@@ -192,8 +235,39 @@ def _fit_kernel(
     return KernelExtractor(mean, scale, landmarks, matrix, offset, share), features.astype("f")
 
 
+def _transformed(transformer: Any, rows: np.ndarray) -> np.ndarray:
+    found = transformer.transform(rows)
+    found = np.asarray(found.toarray() if sparse.issparse(found) else found, np.float32)
+    name = type(transformer).__name__
+    if found.ndim != 2 or len(found) != len(rows) or not 0 < found.shape[1] <= MAX_TRANSFORMED:
+        raise InputError(
+            f"{name} turned {len(rows):,} inputs into an array of shape {found.shape}. It must "
+            f"give a row per input and 1 to {MAX_TRANSFORMED} columns: set its n_components."
+        )
+    if not np.isfinite(found).all():
+        raise InputError(f"{name} gave features that are NaN or infinite. Change its settings.")
+    return found
+
+
+def _fit_transformer(
+    given: Any, rows: np.ndarray, rng: np.random.Generator
+) -> tuple[Extractor, np.ndarray]:
+    """A feature's share of the variance is what a straight line through it explains, as in PCA."""
+    mean, scale, total_variance = _centre(rows, standardise=True)
+    transformer = clone(given, safe=False)
+    for name, value in getattr(transformer, "get_params", dict)().items():
+        if name.endswith("random_state") and value is None:
+            transformer.set_params(**{name: int(rng.integers(2**31))})
+    transformer.fit(rows.copy())  # Some keep the array, and some overwrite it.
+    features = _transformed(transformer, rows.copy())
+    centred = features - features.mean(axis=0)
+    explained = np.square(centred.T @ rows).sum(axis=1) / (np.square(centred).sum(axis=0) + 1e-30)
+    share = explained / len(rows) / total_variance
+    return TransformerExtractor(mean.astype(np.float32), scale, transformer, share), features
+
+
 def fit_extractor(
-    extraction: str,
+    extraction: Any,
     activations: np.ndarray,
     n_features: int,
     layer: str,
@@ -205,6 +279,8 @@ def fit_extractor(
     All but ICA standardise each neuron first. Features beyond the layer's rank are constant 0.
     Discriminant features need the predicted `classes`.
     """
+    if not isinstance(extraction, str):
+        return _fit_transformer(extraction, activations, rng)
     if extraction == DISCRIMINANT:
         return _fit_discriminant(activations, classes, n_features, rng)
     if extraction == "rbf_kpca":
@@ -214,7 +290,7 @@ def fit_extractor(
 
 def fit_features(
     activations: Iterable[tuple[str, np.ndarray]],
-    extraction: str,
+    extraction: Any,
     n_features: int,
     rng: np.random.Generator,
     classes: np.ndarray | None = None,
@@ -224,4 +300,9 @@ def fit_features(
         fit_extractor(extraction, rows, n_features, layer, rng, classes)
         for layer, rows in activations
     ]
+    if len(widths := {values.shape[1] for _, values in fitted}) > 1:
+        raise InputError(
+            f"The layers got different numbers of features, {sorted(widths)}. Set the "
+            "transformer's n_components to a whole number."
+        )
     return [extractor for extractor, _ in fitted], np.hstack([values for _, values in fitted])

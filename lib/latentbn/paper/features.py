@@ -84,7 +84,9 @@ class LatentFeatures(FittedToModel):
 
     def _nodes(self) -> list[tuple[int, int]]:
         self._require_fitted()
-        return [(i, j) for i, e in enumerate(self.extractors_, 1) for j in range(len(e.offset))]
+        return [
+            (i, j) for i, e in enumerate(self.extractors_, 1) for j in range(len(e.variance_share))
+        ]
 
     @property
     def feature_index_(self) -> pd.MultiIndex:

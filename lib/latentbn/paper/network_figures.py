@@ -8,7 +8,7 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
+from matplotlib.patches import Patch, Rectangle
 
 from latentbn.drawing import PALETTE, draw_input, panels, shared_legend
 from latentbn.inputs.images import channels_last, is_image
@@ -27,12 +27,12 @@ def _draw_layers(ax: Axes, one: np.ndarray, activations: Mapping[str, np.ndarray
               for x in range(-1, len(activations))]  # fmt: skip
     draw_input(places[0], one, (one.min(), one.max()))
     places[0].set_title("an input", size=10)
-    for number, (name, values) in enumerate(activations.items()):
+    for number, values in enumerate(activations.values()):
         side = int(np.ceil(np.sqrt(len(values))))
         cells = np.pad(values, (0, side**2 - len(values))).reshape(side, side)
         places[number + 1].imshow(cells, "Blues", vmax=np.quantile(values, 0.98) or None)
         places[number + 1].set(xticks=[], yticks=[])
-        places[number + 1].set_title(f"{name}\n{len(values):,} neurons", size=9, parse_math=False)
+        places[number + 1].set_title(f"layer {number + 1}\n{len(values):,} neurons", size=10)
         _arrow(ax, (number - 0.7, 1.95), (number - 0.3, 1.95))
         _arrow(ax, (number, 1.5), (number, 1.08), linestyle="--")
 
@@ -64,23 +64,37 @@ def overview(
 ) -> Figure:
     """Figure 1. One input's `codes` and all inputs' `probabilities`, before and after a shift."""
     figure, (left, right) = panels((11.5, 4.3), 1, 2, width_ratios=[1.75, 1])
-    left.set(xlim=(-1.45, len(activations) - 0.55), ylim=(-0.05, 2.7))
+    left.set(xlim=(-1.45, len(activations) - 0.6), ylim=(-0.05, 2.7))
     left.set_axis_off()
     _draw_layers(left, one, activations)
     _draw_nodes(left, *(np.reshape(a, (len(activations), -1)) for a in (sizes, *codes)))
     heading = {"size": 12, "weight": "bold"}
-    left.set_title("1. A neural network", loc="left", **heading)
-    left.text(-1.45, 1.05, "2. Its Bayesian\n    network", va="top", **heading)
-    left.text(-1.33, 0.62, "a few features per\nlayer, each cut\ninto intervals", va="top", size=10)
+    left.set_title("1. A neural network reads an input", loc="left", **heading)
+    left.text(-1.45, 1.12, "2. Each layer is\n    summed up", va="top", **heading)
+    words = (
+        "in a few features (rows),\neach cut into intervals\n(boxes). A Bayesian\n"
+        "network (arrows) says\nhow likely that\npattern is."
+    )
+    left.text(-1.45, 0.76, words, va="top", size=10)
+    keys = {
+        "the interval that this input falls in": KEPT,
+        "one feature, moved to the next interval": SHIFTED,
+    }
+    left.legend(handles=[Patch(color=colour, label=label) for label, colour in keys.items()],
+                loc="upper right", bbox_to_anchor=(1, 0.03), ncols=2, frameon=False)  # fmt: skip
     before, after = probabilities
     positive = np.concatenate([before, after[after > 0]])
     bins = np.geomspace(np.quantile(positive, 0.004), positive.max() * 1.01, 26)
-    right.hist(before, bins, color=KEPT, alpha=0.55, label="as they are", linewidth=0)
-    label = f"with one feature shifted ({np.mean(after == 0):.0%} fall to 0)"
+    right.hist(before, bins, color=KEPT, alpha=0.55, label="all inputs, as they are", linewidth=0)
+    label = f"with that feature moved ({np.mean(after == 0):.0%} fall to 0)"
     right.hist(after, bins, color=SHIFTED, histtype="step", linewidth=2.2, label=label)
-    right.set(xscale="log", xlabel="probability under the Bayesian network", ylabel="inputs")
+    right.set(xscale="log", xlabel="probability of an input's pattern", ylabel="number of inputs")
     right.set_ylim(0, 1.25 * right.get_ylim()[1])
-    right.set_title("3. A shift moves the probabilities", loc="left", **heading)
+    right.set_title(
+        "3. A feature's weight: how much\n    moving it changes the probabilities",
+        loc="left",
+        **heading,
+    )
     right.legend(loc="upper left")
     return figure
 
@@ -125,6 +139,8 @@ def input_plane(x: np.ndarray, features: np.ndarray, cuts: Sequence[np.ndarray])
     xlim, ylim = np.transpose([low, low + TILES * tile])
     ax.set(xlim=xlim, ylim=ylim, xlabel="component 0", ylabel=f"component {len(cuts[:2]) - 1}")
     ax.grid(False)
+    ax.plot([], [], color=SHIFTED, label="a cut between two intervals")
+    shared_legend(figure, ax)
     return figure
 
 
@@ -188,15 +204,17 @@ def tables_side_by_side(tables: Mapping[str, pd.DataFrame]) -> Figure:
 def interval_histograms(values: np.ndarray, cuts: Mapping[str, np.ndarray], label: str) -> Figure:
     """Figure 3: a feature's values under each set of cuts, with each interval's probability."""
     figure, axes = panels((8, 2.1 * len(cuts) + 0.3), len(cuts), sharex=True)
+    key = "a cut; the numbers are the intervals' shares of the inputs"
     for ax, (title, edges) in zip(axes, cuts.items(), strict=True):
         sns.histplot(values, bins=70, element="step", alpha=0.35, ax=ax)
         shares = np.bincount(np.searchsorted(edges, values, "right"), minlength=len(edges) + 1)
         spans, upright = pairwise([values.min(), *edges, values.max()]), ax.get_xaxis_transform()
         for span, share in zip(spans, shares / len(values), strict=True):
             ax.text(np.mean(span), 0.9, f"{share:.2f}", ha="center", transform=upright)
-        ax.vlines(edges, 0, 1, color="0.2", linewidth=1, transform=upright)
+        ax.vlines(edges, 0, 1, color="0.2", linewidth=1, transform=upright, label=key)
         ax.set(title=title, ylabel="inputs", xlabel=label, ylim=(0, 1.2 * ax.get_ylim()[1]))
         ax.grid(False)
+    shared_legend(figure, axes[0])
     return figure
 
 
@@ -210,7 +228,7 @@ def method_overview(
         draw_input(place, one, (images.min(), images.max()))
     pictures.set_title("Inputs $X$")
     pictures.set_axis_off()
-    steps = ((before, codes, "Intervals $F_X$"), (after, shifted, "After random_shift: $F'_X$"))
+    steps = ((before, codes, "Intervals $F_X$"), (after, shifted, "After a shift (orange): $F'_X$"))
     for ax, table, title in steps:
         sns.heatmap(table != codes, annot=table, cmap=["0.95", PALETTE[1]], vmin=0, vmax=1,
                     cbar=False, linewidths=1, yticklabels=False, ax=ax)  # fmt: skip
@@ -223,7 +241,8 @@ def method_overview(
     ):
         drawn = bars.barh(values.index + offset, values.clip(least), 0.38, color=colour, label=name)
         bars.bar_label(drawn, [f"{value:.2g}" for value in values], padding=2, size=8)
-    bars.set(title="Probability (log scale)", xscale="log", xlim=(least, max(most, 2 * least)))
+    bars.set(title="Probability", xlabel="probability (logarithmic)")
+    bars.set(xscale="log", xlim=(least, max(most, 2 * least)))
     bars.set(yticks=[], ylim=(len(codes) - 0.5, -0.5))
     bars.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure

@@ -12,6 +12,7 @@ is drawn gives any number of repeats, and their limit, at the price of two.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from latentbn.paper.distances import distances
 from latentbn.paper.network import LayeredNetwork, refitted
 
 Seed = int | np.random.Generator | None
+Shift = Callable[[np.ndarray, int, int, np.random.Generator], np.ndarray]
 LEAST_SHUFFLES, HIGHEST_QUANTILE = 19, 0.999
 
 
@@ -65,17 +67,42 @@ def random_shift(
     return shifted(codes, column, n_intervals, steps)
 
 
+def _own_shift(
+    shift: Shift, network: LayeredNetwork, codes: np.ndarray, column: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The probabilities after a user's shift, which gets a copy since it may work in place."""
+    moved = np.asarray(shift(np.array(codes), column, int(network.sizes[column]), rng))
+    try:
+        if moved.shape != np.shape(codes):
+            raise InputError(f"Their shape is {moved.shape}, where {np.shape(codes)} was given.")
+        return network.probability(moved)
+    except InputError as error:
+        raise InputError(f"shift returned wrong codes for column {column}. {error}") from error
+
+
 def code_sensitivity(
     network: LayeredNetwork,
     codes: np.ndarray,
     repeats: int | None = None,
     random_state: Seed = None,
+    shift: Shift | None = None,
 ) -> pd.DataFrame:
     """A row per feature and a column per distance. `repeats=None` is the limit of many."""
+    if not (shift is None or callable(shift)):
+        raise InputError(
+            f"shift must be a function (codes, column, n_intervals, rng), not {shift!r}."
+        )
     if repeats is not None:
         require_count("repeats", repeats, 1)
     rng, reference, rows = np.random.default_rng(random_state), network.probability(codes), []
     for column, size in enumerate(network.sizes):
+        if shift:
+            count = repeats or 1
+            after = np.hstack(
+                [_own_shift(shift, network, codes, column, rng) for _ in range(count)]
+            )
+            rows.append(distances(np.tile(reference, count), after, np.full(len(after), 1 / count)))
+            continue
         down, up = (network.probability(shifted(codes, column, size, step)) for step in (-1, 1))
         # Repeats only decide how often each input goes up, so that count is all that is drawn.
         share_up = np.full(len(codes), 0.5)
@@ -94,6 +121,7 @@ def code_floor(
     quantile: float = 0.95,
     random_state: Seed = 0,
     n_fitted: int = 0,
+    shift: Shift | None = None,
 ) -> pd.DataFrame:
     """`code_sensitivity` with every column shuffled on its own, as a quantile over shuffles.
 
@@ -108,6 +136,8 @@ def code_floor(
     # One more shuffle exceeds the k-th least of n with probability 1 - k / (n + 1): Weibull's rule.
     for _ in range(max(LEAST_SHUFFLES, math.ceil(round(quantile / (1 - quantile), 6)))):
         untied = rng.permuted(rows, axis=0)
-        tables.append(code_sensitivity(refitted(network, untied), untied[: len(codes)]))
+        tables.append(
+            code_sensitivity(refitted(network, untied), untied[: len(codes)], None, rng, shift)
+        )
     floor = np.quantile(tables, quantile, axis=0, method="weibull")
     return pd.DataFrame(floor, columns=tables[0].columns)

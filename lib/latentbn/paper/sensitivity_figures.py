@@ -24,8 +24,8 @@ def probability_distributions(
     positive = np.concatenate([reference, shifted.to_numpy().ravel()])
     bins = np.geomspace(np.quantile(positive[positive > 0], 0.002), positive.max() * 1.01, 30)
     for ax, (feature, values) in zip(axes, shifted.items(), strict=False):
-        ax.hist(reference, bins, color="0.7", label="$P_{ref}$", linewidth=0)
-        label = f"$P'$ ({np.mean(values == 0):.0%} are 0)"
+        ax.hist(reference, bins, color="0.7", label="before, $P_{ref}$", linewidth=0)
+        label = f"after, $P'$\n({np.mean(values == 0):.0%} are 0)"
         ax.hist(values, bins, histtype="step", color=PALETTE[0], linewidth=1.6, label=label)
         notes = "\n".join(
             f"{name} {value:.3g}" + ("" if floor is None else f", floor {floor[name][feature]:.2g}")
@@ -51,7 +51,7 @@ def floor_bars(distances: pd.DataFrame, floor: pd.DataFrame) -> Figure:
     for ax, (name, values) in zip(axes, distances.items(), strict=True):
         ax.barh(places, values, color=PALETTE[0], label="measured")
         ax.plot(floor[name], places, "k|", markersize=13, markeredgewidth=2, label="noise floor")
-        ax.set_xlabel(str(name))
+        ax.set_xlabel(f"sensitivity, by {name}")
         ax.locator_params(axis="x", nbins=4)
     axes[0].set_yticks(places, list(map(str, distances.index)), parse_math=False)
     axes[0].set_ylabel("shifted feature")
@@ -69,6 +69,7 @@ def pairwise_heatmaps(matrices: Mapping[str, pd.DataFrame]) -> Figure:
     for ax, (title, matrix) in zip(axes, matrices.items(), strict=True):
         notes = matrix.map(lambda value: f"{value:.4f}" if value else "")
         sns.heatmap(matrix, norm=scale, mask=matrix == 0, cmap="Blues", annot=notes, fmt="",
+                    vmin=scale.vmin, vmax=scale.vmax,
                     cbar=False, linewidths=0.5, linecolor="0.9", annot_kws={"size": 8},
                     ax=ax)  # fmt: skip
         ax.set(title=title, xlabel="table of feature", ylabel="shifted feature")

@@ -109,7 +109,8 @@ def _panels(
             if (dataset, distance) in bands:
                 ax.axhspan(*bands[dataset, distance], linewidth=0.6, **_BAND)
             largest[ax] = rows[distance].max()
-            ax.set_ylabel(f"{dataset}\n{distance}", parse_math=False)
+            ax.set_ylabel(f"{dataset}\n{distance} distance", parse_math=False)
+            ax.set_xlabel(x)
             ax.label_outer()
         line[0].set_ylim(0, 1.05 * max(ax.dataLim.y1 for ax in line) or 1)
     for ax, value in largest.items():
@@ -119,7 +120,8 @@ def _panels(
     for ax, column in zip(axes[0], columns, strict=True):
         ax.set_title(column, parse_math=False)
     keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
-    keys += [Patch(label="published axis ends here", **_BAND)] * bool(bands)
+    keys += [Line2D([], [], color="0.25", linewidth=0.9, label="95% interval")]
+    keys += [Patch(label="where the paper's axis ends", **_BAND)] * bool(bands)
     keys += [Patch(label="control: no shift", **_CONTROL)] * (CONTROL in set(table["attack"]))
     keys += [Line2D([], [], label="a run had a zero denominator", **_CROSS)] * crossed
     n_columns = math.ceil(len(keys) / math.ceil(len(keys) / int(width / 2)))
