@@ -25,7 +25,7 @@ lab: $(INSTALLED)
 	$(BIN)/jupyter lab notebooks
 
 site: $(INSTALLED)
-	$(BIN)/python site/make.py
+	$(BIN)/python site/make.py $(SITE_ARGS)
 
 refresh: $(INSTALLED)
 	$(BIN)/latentbn reproduce --profile paper --refresh $(ARGS)

@@ -30,6 +30,7 @@ toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
 html_static_path, html_css_files = ["static"], ["style.css"]
+html_js_files = ["tables.js"]
 html_math_renderer = "mathml"
 html_copy_source = html_show_copyright = html_use_index = False
 

@@ -4,19 +4,26 @@ The project is copied to a scratch folder, where each notebook becomes a Markdow
 renders that folder, and any warning, such as one for a broken link or anchor, fails the build.
 """
 
+import argparse
 import base64
+import json
 import re
 import shutil
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbformat
 import pandas as pd
+import vl_convert
 from sphinx.cmd.build import build_main
 
 import latentbn as lb
+from latentbn import svm
+from latentbn.study.explorers import MEDIA_TYPE
+from latentbn.study.running.notebook import figure_text
 
 ROOT = Path(__file__).parents[1]
 ROOT_FILES = [
@@ -38,7 +45,43 @@ GALLERY = {
     "table_1": "Each feature's sensitivity",
     "table_2": "Each feature's effect on the others",
 }
+RESULTS = [  # what public calls return
+    "report.checking.Check", "monitor.accuracy.Estimate", "monitor.comparison.Comparison",
+    "monitor.monitor.BatchTest", "svm.ranking.rank.Ranking",
+]  # fmt: skip
+GITHUB = "https://github.com/"
 Pictures = dict[str, Path]
+
+
+@dataclass(frozen=True)
+class Repository:
+    """Where the source is published: `OWNER/NAME` on GitHub, and a branch, tag or commit."""
+
+    name: str
+    ref: str
+
+    def links(self, path: str) -> str:
+        file = f"{self.name}/blob/{self.ref}/{path}"
+        return (
+            f"[Source]({GITHUB}{file}) · [Colab](https://colab.research.google.com/github/{file}) "
+            f"· [Binder](https://mybinder.org/v2/gh/{self.name}/{self.ref}?labpath={path})"
+        )
+
+
+def how_to_run(notebook: Path, repository: Repository | None) -> str:
+    """A box with the notebook's file, and the commands that run it."""
+    links = f"{{download}}`Download this notebook <{notebook.name}>`"
+    install = '`pip install ".[lab]"` in a copy of the project'
+    if repository:
+        links += f" · {repository.links(f'notebooks/{notebook.name}')}"
+        package = f"latentbn[lab] @ git+{GITHUB}{repository.name}@{repository.ref}"
+        install = f'`pip install "{package}"` (on Colab, in a first cell, with `%` before it)'
+    return fenced(
+        "{container} run-it",
+        f"{links}\n\nTo run it, use {install}, and then `jupyter lab {notebook.name}` in any "
+        "folder. That runs the small `quick` profile. The outputs below are from the full-size "
+        "one, `paper`.",
+    )
 
 
 def fenced(kind: str, text: str) -> str:
@@ -51,10 +94,22 @@ def scrolling(table: str, style: str = "") -> str:
     return fenced("{raw} html", f'<div class="output {style}" tabindex="0">{table}</div>')
 
 
-def blocks(notebook: Path, pictures: Pictures) -> Iterator[str]:
+def explorer(chart: dict[str, object]) -> str:
+    """A chart's specification. `explorers.js` draws it in place of the picture before it."""
+    text = json.dumps(chart).replace("<", "\\u003c")
+    return fenced(
+        "{raw} html",
+        f'<script type="application/json" class="explorer">{text}</script>\n'
+        '<script src="../_static/vega.js"></script><script src="../_static/explorers.js"></script>',
+    )
+
+
+def blocks(notebook: Path, pictures: Pictures, repository: Repository | None) -> Iterator[str]:
     """A notebook as Markdown. Its pictures are written beside it, and named ones are noted."""
     for number, cell in enumerate(nbformat.read(notebook, 4).cells):
         yield cell.source if cell.cell_type == "markdown" else fenced("python", cell.source)
+        if number == 0:
+            yield how_to_run(notebook, repository)
         for place, output in enumerate(cell.get("outputs", [])):
             data = output.get("data", {})
             if kind := next((k for k in ("image/png", "image/jpeg") if k in data), None):
@@ -64,7 +119,10 @@ def blocks(notebook: Path, pictures: Pictures) -> Iterator[str]:
                 if name in GALLERY and pictures.setdefault(name, file) == file:
                     yield f"({name})="
                 width = output.metadata.get(kind, {}).get("width", "100%")
-                yield fenced(f"{{image}} {file.name}", f":alt: {name}\n:width: {width}")
+                text = figure_text(notebook.stem, name) or name
+                yield fenced(f"{{image}} {file.name}", f":alt: {text}\n:width: {width}")
+                if MEDIA_TYPE in data:
+                    yield explorer(data[MEDIA_TYPE])
             elif "text/markdown" in data:
                 yield data["text/markdown"]
             elif "text/html" in data:
@@ -77,11 +135,11 @@ def write(page: Path, *parts: str) -> None:
     page.write_text("\n\n".join(parts), encoding="utf-8")
 
 
-def convert_notebooks(source: Path) -> Pictures:
+def convert_notebooks(source: Path, repository: Repository | None = None) -> Pictures:
     """Put a page in each notebook's place, and turn links to notebooks into links to those."""
     pictures: Pictures = {}
     for notebook in sorted(source.glob("notebooks/*.ipynb")):
-        write(notebook.with_suffix(".md"), *blocks(notebook, pictures))
+        write(notebook.with_suffix(".md"), *blocks(notebook, pictures, repository))
     for page in source.rglob("*.md"):
         text = page.read_text(encoding="utf-8")
         write(page, re.sub(r"(\]\([^):]+)\.ipynb(?=[#)])", r"\1.md", text))
@@ -92,56 +150,65 @@ def gallery(pictures: Pictures) -> list[str]:
     if missing := [name for name in GALLERY if name not in pictures]:
         sys.exit(f"No notebook shows {', '.join(missing)}. Run `make refresh`.")
     cards = [
-        f"- [![](notebooks/{pictures[name].name}) **{re.sub('_0?', ' ', name).title()}**](#{name})"
+        f"- [![{subject}](notebooks/{pictures[name].name}) "
+        f"**{re.sub('_0?', ' ', name).title()}**](#{name})"
         f"\\\n  {subject} (notebook {pictures[name].name[:2]})"
         for name, subject in GALLERY.items()
     ]
     return [
         "# The paper's figures",
-        "Each number of [the paper](docs/bibliography.md#alshareef-2022) leads to our version.",
+        "Here is our version of each figure and table of "
+        "[the paper](docs/bibliography.md#alshareef-2022).",
         fenced("{container} gallery", "\n".join(cards)),
     ]
 
 
 def reference() -> list[str]:
-    kinds = {name: "class" if name[0].isupper() else "function" for name in lb.__all__}
+    """Every public name, from its docstring."""
+    names = [*lb.__all__, *(f"svm.{n}" for n in svm.__all__ if n not in lb.__all__), *RESULTS]
+    kinds = {name: "class" if name.split(".")[-1][0].isupper() else "function" for name in names}
     entries = [f".. auto{kind}:: latentbn.{name}" for name, kind in kinds.items()]
-    return [
-        "# API reference",
-        "Every public name, from its docstring. [The API page](docs/api.md) orders them by task.",
-        fenced("{eval-rst}", "\n".join(entries)),
-    ]
+    return ["## Every name", fenced("{eval-rst}", "\n".join(entries))]
+
+
+def reading_order(readme: str) -> dict[str, list[str]]:
+    """Each part's notebooks, from the README's table."""
+    rows = re.findall(r"^\| ([^|]+) \| (\[\d\d\]\(notebooks/.*)$", readme, re.M)
+    return {part: re.findall(r"notebooks/\w+", links) for part, links in rows}
 
 
 def scorecard(source: Path) -> list[str]:
     table = pd.read_csv(source / "data/results/scorecard.csv")
-    counts = ", ".join(f"{n} {verdict}" for verdict, n in table["verdict"].value_counts().items())
+    table = table.sort_values(
+        "verdict", key=lambda v: ~v.isin(["agrees", "differs"]), kind="stable"
+    )
     columns = ["item", "verdict", "quantity", "published", "ours", "ratio", "note", "work"]
     html = table[columns].to_html(index=False, na_rep="", float_format="{:,g}".format)
     return [
         "## Scorecard",
-        f"Of {len(table)} rows: {counts}. [Notebook 17](notebooks/17_scorecard.md) makes the "
-        "table, and [the gallery](gallery.md) has our version of each figure.",
+        "Each published number stands beside ours. Those that test the reproduction come first. "
+        "[Notebook 17](notebooks/17_scorecard.md) makes the table and defines the verdicts, and "
+        "[the gallery](gallery.md) has our version of each figure.",
         scrolling(html, "scorecard"),
     ]
 
 
 def front_page(source: Path) -> list[str]:
-    """The README, with the scorecard after its first section, and the site's menu."""
+    """The README, with the scorecard before its last section, and the site's menu."""
     readme = (source / "README.md").read_text(encoding="utf-8")
-    opening, findings, *rest = re.split(r"^(?=## )", readme, flags=re.M)
+    *sections, last = re.split(r"^(?=## )", readme, flags=re.M)
     pages = [f"docs/{page.name}" for page in source.glob("docs/*.md")]
     docs = sorted(pages, key=lambda page: (page not in readme, readme.rfind(page), page))
     menu = {
         "Results": ["Findings and scorecard <self>", "gallery"],
-        "Notebooks": ["notebooks/*"],
-        "Manual": [*docs, "data/README", "reference", "CONTRIBUTING"],
+        **reading_order(readme),
+        "Manual": [*docs, "data/README", "CONTRIBUTING"],
     }
     trees = [
-        fenced("{toctree}", f":caption: {title}\n:hidden:\n:glob:\n\n" + "\n".join(entries))
+        fenced("{toctree}", f":caption: {title}\n:hidden:\n\n" + "\n".join(entries))
         for title, entries in menu.items()
     ]
-    return [opening, findings, *scorecard(source), *rest, *trees]
+    return [*sections, *scorecard(source), last, *trees]
 
 
 def render(source: Path, out: Path) -> int:
@@ -150,7 +217,7 @@ def render(source: Path, out: Path) -> int:
     return build_main(["--quiet", "--fail-on-warning", *map(str, folders)])
 
 
-def build(root: Path, out: Path) -> int:
+def build(root: Path, out: Path, repository: Repository | None = None) -> int:
     shutil.rmtree(out, ignore_errors=True)
     with TemporaryDirectory() as scratch:
         source = Path(scratch).resolve()
@@ -160,15 +227,29 @@ def build(root: Path, out: Path) -> int:
             )
         for file in ROOT_FILES:
             shutil.copy(root / file, source)
-        write(source / "gallery.md", *gallery(convert_notebooks(source)))
-        write(source / "reference.md", *reference())
+        write(source / "gallery.md", *gallery(convert_notebooks(source, repository)))
+        write(api := source / "docs" / "api.md", api.read_text(encoding="utf-8"), *reference())
         write(source / "README.md", *front_page(source))
         if status := render(source, out):
             return status
     shutil.copy(out / "README.html", out / "index.html")
+    # In a function, so that the bundle's short names do not clash with those of Sphinx's scripts.
+    bundle = vl_convert.javascript_bundle(vl_version="5.21")
+    write(out / "_static" / "vega.js", "(() => {", bundle, "})();")
     print(f"Open {out / 'index.html'}")
     return 0
 
 
+def repository_name(address: str) -> str:
+    if not (found := re.fullmatch(rf"{GITHUB}([\w.-]+/[\w.-]+?)(\.git)?/?", address)):
+        raise argparse.ArgumentTypeError(f"Colab needs an address like {GITHUB}OWNER/NAME")
+    return found[1]
+
+
 if __name__ == "__main__":
-    sys.exit(build(ROOT, ROOT / "output" / "site"))
+    parser = argparse.ArgumentParser(description="Build output/site.")
+    parser.add_argument("--repository", type=repository_name, help="its address on GitHub")
+    parser.add_argument("--ref", default="main", help="the branch, tag or commit to link to")
+    args = parser.parse_args()
+    published = args.repository and Repository(args.repository, args.ref)
+    sys.exit(build(ROOT, ROOT / "output" / "site", published))

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,11 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*myst_parser.* is deprecated")
 SITE = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "site" / "make.py")))
 
 
-def built(folder, said):
+def built(folder, said, repository=None, chart=None):
     """The exit status for a project whose notebook shows a figure, and has `said` as an output."""
     picture = io.BytesIO()
     Image.new("RGB", (4, 4)).save(picture, "jpeg")
     shown = {"image/jpeg": base64.b64encode(picture.getvalue()).decode()}
+    shown |= {SITE.MEDIA_TYPE: chart} if chart else {}
     outputs = [
         new_output("display_data", shown, metadata={"figure": "figure_01"}),
         new_output("display_data", {"text/markdown": said}),
@@ -29,7 +31,7 @@ def built(folder, said):
     nbformat.write(new_notebook(cells=cells), folder / "notebooks" / "01.ipynb")
     links = "[step](notebooks/01.ipynb#2-a-step) [figure](#figure_01)"
     SITE.write(folder / "README.md", "# Home", links, SITE.fenced("{toctree}", "notebooks/01"))
-    assert list(SITE.convert_notebooks(folder)) == ["figure_01"]
+    assert list(SITE.convert_notebooks(folder, repository)) == ["figure_01"]
     return SITE.render(folder, folder / "out")
 
 
@@ -39,6 +41,32 @@ def test_a_notebook_becomes_a_page_with_its_links_mathematics_and_figures(tmp_pa
     for part in 'href="../README.html#home"', "<mfrac>", 'id="figure-01"', '.jpeg"':
         assert part in page
     assert 'src="http' not in page
+
+
+def test_a_page_offers_its_notebook_and_links_elsewhere_only_given_a_repository(tmp_path):
+    name = SITE.repository_name("https://github.com/owner/name.git")
+    pages = {}
+    for repository in None, SITE.Repository(name, "v1"):
+        (folder := tmp_path / str(bool(repository))).mkdir()
+        assert built(folder, "", repository) == 0
+        [offered] = folder.glob("out/_downloads/*/01.ipynb")
+        assert offered.read_bytes() == (folder / "notebooks" / "01.ipynb").read_bytes()
+        pages[bool(repository)] = (folder / "out/notebooks/01.html").read_text(encoding="utf-8")
+    for link in (
+        "github.com/owner/name/blob/v1/notebooks/01.ipynb",
+        "colab.research.google.com/github/owner/name/blob/v1/notebooks/01.ipynb",
+        "mybinder.org/v2/gh/owner/name/v1?labpath=notebooks/01.ipynb",
+    ):
+        assert link in pages[True] and link.split("/")[0] + "/owner" not in pages[False]
+    assert "Colab" not in pages[False]
+
+
+def test_a_chart_follows_its_picture_and_its_text_cannot_end_the_script(tmp_path):
+    chart = {"title": "</script><b>"}
+    assert built(tmp_path, "", chart=chart) == 0
+    page = (tmp_path / "out" / "notebooks" / "01.html").read_text(encoding="utf-8")
+    before, after = page.split('class="explorer">')
+    assert '.jpeg"' in before and json.loads(after.split("</script>")[0]) == chart
 
 
 @pytest.mark.parametrize(

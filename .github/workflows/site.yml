@@ -21,7 +21,7 @@ jobs:
           python-version: "3.12"
           cache: pip
           cache-dependency-path: data/constraints.txt
-      - run: make site
+      - run: make site SITE_ARGS="--repository $GITHUB_SERVER_URL/$GITHUB_REPOSITORY --ref $GITHUB_SHA"
       - uses: actions/upload-pages-artifact@v5
         with:
           path: output/site

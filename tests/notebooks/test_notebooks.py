@@ -1,5 +1,6 @@
 """Every notebook runs alone under plain papermill, and records what it should."""
 
+import ast
 import re
 
 import nbformat
@@ -131,7 +132,7 @@ def test_11_monitor(results_of):
     found = results_of("11_monitor")
     assert found["worst"]["monitor"] > max(0.9, found["worst"]["paper's probability"])
     assert 0.02 < found["clean_inputs_flagged"] < 0.08
-    assert found["power"]["monitor"] > max(0.8, found["power"]["test_batch of format 1"])
+    assert found["power"]["monitor"] > max(0.8, found["power"]["test_batch, fewer nodes"])
     assert 0.02 < found["false_alarms"]["at 5%"] < 0.065
 
 
@@ -192,3 +193,48 @@ def test_18_the_weights_follow_place_and_ties_and_never_see_the_decision(results
     assert ranks["the paper's weight: used, tied to nothing"] > ranks["the paper's weight: unused"]
     assert ranks["SVM relevance: used, tied to nothing"] < ranks["SVM relevance: unused"]
     assert all(outcome.startswith(FAILS) for outcome in found["controls"].values())
+
+
+def test_19_the_gate_passes_a_harmless_shift_and_labels_make_the_range_hold(results_of):
+    found = results_of("19_harm")
+    assert not found["gate"]["Easy classes only"]["harmful"]
+    assert not found["gate"]["Slightly darker tones"]["harmful"]
+    assert found["gate"]["Slightly darker tones"]["shifted"]
+    assert found["errors"]["MNIST, held out, attack"] > found["errors"]["MNIST, held out, both"]
+    assert found["held_with_50_labels"]["MNIST"] > 80
+
+
+def test_20_the_baselines_stand_where_they_must(results_of):
+    found = results_of("20_other_features_and_shifts")
+    carried = found["manifolds"]["share of predictions carried"]
+    assert min(carried, key=carried.get) == "random projection"
+    order = found["shifts"]["rank correlation with the paper's order"]
+    assert max(order, key=order.get) == "neighbour (the paper's)"
+    assert min(found["fall"].values()) > 0
+
+
+def test_21_adversarial_training_and_the_repair_work(results_of):
+    found = results_of("21_training_with_the_features")
+    robust = {mode: values["no penalty"] for mode, values in found["robust"].items()}
+    assert robust["with adversarial training"] > robust["penalty alone"] + 10
+    assert found["masked_share"] == 0
+    assert (
+        found["flipped"]["more of the same"] > 30 > found["flipped"]["region pasted on all classes"]
+    )
+
+
+def test_22_gathers_the_six_answers(notebook_folder, results_of):
+    assert 0 < results_of("22_what_the_abstraction_loses")["settled"]["MNIST"] < 100
+    [table] = notebook_folder("22_what_the_abstraction_loses").rglob("answers.csv")
+    assert pd.read_csv(table)["question"].nunique() == 6
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_a_reader_gets_a_message_for_each_check_a_text_for_each_figure_and_no_nan(name):
+    code = [c.source for c in nbformat.read(NOTEBOOKS[name], 4).cells if c.cell_type == "code"]
+    checks = [node for node in ast.walk(ast.parse("\n".join(code))) if type(node) is ast.Assert]
+    assert [ast.unparse(check) for check in checks if not check.msg] == []
+    for out in outputs_of(NOTEBOOKS[name]):
+        assert not re.search(r">\s*(NaN|nan)\s*<", out.data.get("text/html", ""))
+        if "image/png" in out.data:
+            assert len(out.metadata["image/png"]["alt"].split()) > 5

@@ -11,9 +11,12 @@ from latentbn.decisions.plots import (
 )
 from latentbn.decisions.tables import DecisionTables as DecisionTables
 from latentbn.drawing import (
+    COLOURS as COLOURS,
     DATASET_TITLES as DATASET_TITLES,
     extreme_inputs as extreme_inputs,
     input_grid as input_grid,
+    panels as panels,
+    shared_legend as shared_legend,
 )
 from latentbn.inputs.images import channels_last as channels_last
 from latentbn.models.forms import (
@@ -26,7 +29,12 @@ from latentbn.monitor.comparison import (
     MAX_REFERENCE_INPUTS as MAX_REFERENCE_INPUTS,
     split_p_values as split_p_values,
 )
-from latentbn.monitor.plots import power_grid as power_grid, separation_dots as separation_dots
+from latentbn.monitor.plots import (
+    power_grid as power_grid,
+    separation_dots as separation_dots,
+    timeline_figure as timeline_figure,
+)
+from latentbn.monitor.timeline import onset as onset, timeline as timeline
 from latentbn.paper.distances import (
     DISTANCES as DISTANCES,
     HEADLINE as HEADLINE,
@@ -104,6 +112,7 @@ from latentbn.study.experiments.coverage import (
     selection_curves as selection_curves,
 )
 from latentbn.study.experiments.detection import (
+    FEWER_NODES as FEWER_NODES,
     FORMAT_1 as FORMAT_1,
     Detection as Detection,
     mean_auroc as mean_auroc,
@@ -138,14 +147,20 @@ from latentbn.study.experiments.sweep import (
 from latentbn.study.experiments.verdicts import (
     FAILS as FAILS,
     at_best as at_best,
+    beside as beside,
     claim_table as claim_table,
     intervals as intervals,
     judge as judge,
     with_control as with_control,
 )
+from latentbn.study.explorers import (
+    floor_explorer as floor_explorer,
+    shift_explorer as shift_explorer,
+)
 from latentbn.study.figures import (
     cell_spread as cell_spread,
     control_bars as control_bars,
+    interval_dots as interval_dots,
     paired_probabilities as paired_probabilities,
     ratio_dots as ratio_dots,
     shift_dots as shift_dots,
@@ -164,7 +179,12 @@ from latentbn.study.networks.small import (
     with_patch as with_patch,
     write_example as write_example,
 )
-from latentbn.study.running.notebook import Run as Run, as_text as as_text, on_cluster as on_cluster
+from latentbn.study.running.notebook import (
+    Run as Run,
+    as_text as as_text,
+    on_cluster as on_cluster,
+    stale as stale,
+)
 from latentbn.study.running.subjects import subject_of as subject_of, subjects as subjects
 from latentbn.svm.likelihood import (
     trigonometric_likelihood as trigonometric_likelihood,

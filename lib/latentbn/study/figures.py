@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
 
-from latentbn.drawing import DATASET_TITLES, PALETTE, panels, shared_legend
+from latentbn.drawing import COLOURS, DATASET_TITLES, PALETTE, panels, shared_legend
 from latentbn.paper.shift_figures import KEYS, hue_colours, prepared
+from latentbn.study.experiments.verdicts import intervals
 
 _COLOURS = {True: PALETTE[0], False: PALETTE[3]}
 _VERDICT_COLOURS = {"agrees": PALETTE[0], "differs": PALETTE[3], "no evidence": "0.65"}
@@ -36,17 +37,18 @@ def verdict_intervals(verdicts: list[dict[str, Any]]) -> Figure:
         ax.axvline(verdict["threshold"], color="k", linestyle="--", linewidth=1)
         ax.set_title(textwrap.fill(verdict["claim"], 44), size=9.5)
         ax.set(xlabel=f"{verdict['statistic']}:\nmust be {verdict['must be']} the line", yticks=[])
-        ax.set(ylabel=f"{len(cases)} cases", ylim=(-1, len(cases)))
+        ax.set(ylabel=f"{len(cases)} case{'s' * (len(cases) > 1)}", ylim=(-1, len(cases)))
         ax.xaxis.label.set_size(8.5)
         if cases["mean"].max() > 20 * verdict["threshold"] > 0 and cases["low"].min() > 0:
             ax.set_xscale("log")
     for ax in axes[len(verdicts) :]:
         ax.remove()
-    labels = {True: "passes: its 95% interval clears the threshold", False: "does not"}
+    labels = {True: "a case whose 95% interval passes", False: "one that fails"}
     keys = [Line2D([], [], color=_COLOURS[k], marker="o", label=v) for k, v in labels.items()]
     if "control intervals" in verdicts[0]:
         keys.append(Line2D([], [], color="0.45", marker="x", linestyle="", label="the control"))
-    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
+    keys.append(Line2D([], [], color="k", linestyle="--", linewidth=1, label="threshold"))
+    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
@@ -54,10 +56,10 @@ def ratio_dots(card: pd.DataFrame, factor: float) -> Figure:
     """A row per item and a dot per quantity. The band is within `factor` of the published value."""
     rows = card[(card["ratio"] > 0) & card["verdict"].isin(_VERDICT_COLOURS)]
     figure, (ax,) = panels((8, 0.3 * rows["item"].nunique() + 1.2))
-    ax.axvspan(1 / factor, factor, color="0.93")
+    ax.axvspan(1 / factor, factor, color="0.93", label=f"within a factor of {factor}")
     sns.scatterplot(rows, x="ratio", y="item", hue="verdict", style="verdict",
                     palette=_VERDICT_COLOURS, s=55, alpha=0.85, ax=ax)  # fmt: skip
-    ax.set(xscale="log", xlabel="ours / published", ylabel="")
+    ax.set(xscale="log", xlabel="our value over the published one", ylabel="where in the paper")
     ax.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
     shared_legend(figure, ax)
     return figure
@@ -79,7 +81,8 @@ def cell_spread(values: pd.DataFrame, published: pd.Series, nearest: pd.Series) 
         )
         ax.scatter(nearest[panel][cells], places, 22, [PALETTE[0]], label="the nearest setting")
         ax.scatter(published[panel], places, 170, [PALETTE[3]], "|", linewidth=2, label="published")
-        ax.set(xscale="log", title=panel, ylim=(len(cells) - 0.4, -0.6))
+        ax.set(xscale="log", title=panel, ylim=(len(cells) - 0.4, -0.6), xlabel="the cell's value")
+        ax.set_ylabel("shifted feature" * ax.get_subplotspec().is_first_col())
         ax.set_yticks(places, cells)
         low, high = ax.get_xlim()
         decades = LogLocator(subs=(1, 3) if high / low < 500 else (1,))
@@ -107,6 +110,7 @@ def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
             places = np.arange(len(hues)) + 0.7 * ((number + 0.5) / means.shape[1] - 0.5)
             ax.plot(values, places, "osD^vP*X"[number % 8], label=attack, markersize=4)
         ax.set_yticks(range(len(hues)), hues)
+        ax.set(xlabel="distance", ylabel="discretisation" * ax.get_subplotspec().is_first_col())
         zeros = int((means == 0).sum(axis=None))
         ax.set(xscale="log" if zeros < means.size else "linear", ylim=(len(hues) - 0.5, -0.5))
         ax.set_title(f"{dataset}: {distance}" + f" ({zeros} at 0)" * bool(zeros), parse_math=False)
@@ -143,6 +147,7 @@ def control_bars(controls: pd.DataFrame, distance: str | Sequence[str] = "cos") 
         ax.yaxis.set_major_locator(FixedLocator(np.log10(_RATIO_MARKS).tolist()))
         ax.yaxis.set_major_formatter(lambda decades, _: f"{10**decades:.3g}")
         ax.set(title=f"{DATASET_TITLES.get(dataset, dataset)}: {name}", ylabel="control / attack")
+    axes[0, 0].plot([], [], "|", color="0.25", ms=10, label="95% of the abstractions")
     shared_legend(figure, axes[0, 0])
     return figure
 
@@ -154,9 +159,41 @@ def paired_probabilities(reference: np.ndarray, others: Mapping[str, np.ndarray]
     floor = values[values > 0].min(initial=1) / 3
     for ax, (name, other) in zip(axes, others.items(), strict=True):
         points = np.maximum(reference, floor), np.maximum(other, floor)
-        ax.scatter(*points, 6, alpha=float(np.clip(1000 / len(other), 0.1, 0.7)), linewidth=0)
+        ax.scatter(
+            *points,
+            6,
+            alpha=float(np.clip(1000 / len(other), 0.1, 0.7)),
+            linewidth=0,
+            label="a pair (zeros at the edge)",
+        )
         ax.set(xscale="log", yscale="log", xlabel="probability of a clean input")
-        ax.axline((floor, floor), (3 * floor, 3 * floor), color="0.3", linewidth=0.8)
+        ax.axline((floor, floor), (3 * floor, 3 * floor), color="0.3", linewidth=0.8, label="equal")
         ax.set_title(name, parse_math=False)
-    axes[0].set_ylabel("probability at the same position")
+    axes[0].set_ylabel("probability of its counterpart")
+    shared_legend(figure, axes[0])
+    return figure
+
+
+def interval_dots(values: pd.DataFrame, baseline: str | None = None) -> Figure:
+    """A panel per column, with each row's mean over runs and its 95% interval.
+
+    The index has the levels (colour, row, "run"). The row called `baseline` is shaded.
+    """
+    hues, rows = values.index.unique(0), values.index.unique(1)
+    size = 2.7 * values.shape[1] + 2.4, (0.16 + 0.1 * len(hues)) * len(rows) + 1.5
+    figure, axes = panels(size, 1, values.shape[1], sharey=True)
+    for ax, (title, column) in zip(axes, values.items(), strict=True):
+        for number, (hue, own) in enumerate(intervals(column).groupby(level=0, sort=False)):
+            places = rows.get_indexer(own.index.get_level_values(1))
+            places = places + 0.6 * ((number + 0.5) / len(hues) - 0.5)
+            ax.hlines(places, own["low"], own["high"], color=COLOURS[number])
+            ax.plot(own["mean"], places, "osD^v"[number], color=COLOURS[number], ms=4.5, label=hue)
+        if baseline:
+            place = rows.get_loc(baseline)
+            ax.axhspan(place - 0.5, place + 0.5, color="0.93", zorder=0, label="baseline")
+        ax.set_xlabel(textwrap.fill(str(title), 32))
+    axes[0].plot([], [], color="0.3", label="95% interval over runs")
+    axes[0].set_yticks(range(len(rows)), rows)
+    axes[0].set_ylim(len(rows) - 0.5, -0.5)
+    shared_legend(figure, axes[0])
     return figure

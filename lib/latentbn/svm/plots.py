@@ -10,7 +10,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from latentbn.drawing import COLOURS, PALETTE
+from latentbn.drawing import COLOURS, PALETTE, shared_legend
 from latentbn.svm.ranking import Ranking
 
 _CLASS_COLORS = LinearSegmentedColormap.from_list("classes", [PALETTE[0], "white", PALETTE[1]])
@@ -27,8 +27,24 @@ def _panels(columns: int, width: float, height: float) -> tuple[Figure, np.ndarr
 def _draw_points(ax: Axes, x: np.ndarray, y: np.ndarray, support: np.ndarray) -> None:
     for label, color, marker in zip(np.unique(y), PALETTE, "o^", strict=False):
         points = x[y == label, 0], x[y == label, 1]
-        ax.scatter(*points, s=16, color=color, marker=marker, edgecolor="0.3", lw=0.3)
-    ax.scatter(x[support, 0], x[support, 1], s=50, facecolor="none", edgecolor="0.15", lw=0.6)
+        ax.scatter(
+            *points,
+            s=16,
+            color=color,
+            marker=marker,
+            edgecolor="0.3",
+            lw=0.3,
+            label=f"y = {label}",
+        )
+    ax.scatter(
+        x[support, 0],
+        x[support, 1],
+        s=50,
+        facecolor="none",
+        edgecolor="0.15",
+        lw=0.6,
+        label="support vector",
+    )
     ax.set(xlabel="$x_1$", ylabel="$x_2$")
     ax.grid(False)
 
@@ -46,6 +62,9 @@ def margins(
         ax.contour(*field, [-1, 0, 1], colors="0.2", linestyles=["--", "-", "--"], linewidths=1)
         _draw_points(ax, x, y, support)
         ax.set_title(f"{name}: {len(support)} support vectors")
+    for style, label in ("-", "f = 0"), ("--", "f = ±1"):
+        axes[0].plot([], [], style, color="0.2", lw=1, label=label)
+    shared_legend(figure, axes[0])
     return figure
 
 
@@ -62,6 +81,7 @@ def probability_contours(
     bar = figure.colorbar(shading, label="probability of the triangles' class")
     bar.add_lines(lines)
     bar.set_ticks([0, *lines.levels, 1])
+    shared_legend(figure, ax)
     return figure
 
 
@@ -79,8 +99,17 @@ def functions_of_margin(values: pd.DataFrame, label: str, top: float) -> Figure:
 def evidence_terms(terms: pd.DataFrame) -> Figure:
     """A curve per column against κa, the index. The first is E, and its minimum is marked."""
     figure, (ax,) = _panels(1, 5.5, 3.3)
-    terms.plot(ax=ax, logx=True, style=list(_LINE_STYLES), xlabel=r"$\kappa_a$", ylabel="nats")
-    ax.plot(terms.iloc[:, 0].idxmin(), terms.iloc[:, 0].min(), "o", color=PALETTE[0])
+    terms.plot(
+        ax=ax,
+        logx=True,
+        style=list(_LINE_STYLES),
+        xlabel=r"$\kappa_a$",
+        ylabel="negative log probability",
+    )
+    ax.plot(
+        terms.iloc[:, 0].idxmin(), terms.iloc[:, 0].min(), "o", color=PALETTE[0], label="least E"
+    )
+    ax.legend()
     ax.set_ylim(bottom=0)
     return figure
 
@@ -152,7 +181,15 @@ def relevance_spread(by_start: np.ndarray, is_true: np.ndarray, shown: int) -> F
 
 def _draw_selection(ax: Axes, results: pd.DataFrame, chosen: int, label: str) -> None:
     error, spread = 1 - results["mean_test_score"], results["standard_error"]
-    ax.errorbar(results["n_features"], error, spread, fmt="o-", ms=3.5, capsize=2)
+    ax.errorbar(
+        results["n_features"],
+        error,
+        spread,
+        fmt="o-",
+        ms=3.5,
+        capsize=2,
+        label="mean ± standard error",
+    )
     ax.axvline(chosen, color=PALETTE[1], ls="--", label=f"chosen: k = {chosen}")
     ax.set_xlabel("number of top features, k")
     _label_errors(ax, label)

@@ -54,7 +54,8 @@ def coverage_curves(table: pd.DataFrame, hue: str) -> Figure:
     axes = figure.subplots(1, len(measures))
     for ax, (column, title) in zip(axes, measures.items(), strict=True):
         sns.lineplot(table, x="inputs", y=column, hue=hue, errorbar=("pi", 100), ax=ax)
-        ax.set(xscale="log", title=title, xlabel="test inputs", ylabel="")
+        ax.set(xscale="log", title=title, xlabel="test inputs", ylabel="coverage")
+    axes[0].fill_between([], [], color="0.85", label="range over the draws")
     shared_legend(figure, axes[0])
     return figure
 
@@ -68,6 +69,6 @@ def growth_curves(table: pd.DataFrame, hue: str) -> Figure:
         sns.lineplot(
             table, x="added", y=column, hue=hue, palette=palette, errorbar=("pi", 100), ax=ax
         )
-        ax.set(title=MEASURES[column], xlabel="inputs added to the seeds", ylabel="")
+        ax.set(title=MEASURES[column], xlabel="inputs added to the seeds", ylabel="coverage")
     shared_legend(figure, axes[0])
     return figure

@@ -27,7 +27,8 @@ from latentbn.study.experiments.sweep import fitting_images
 MAX_ATTACKED, MAX_DESIGN_IMAGES, MAX_SHIFTED = 4_000, 600, 1_000
 BATCH_SIZES, DESIGN_SIZE, N_CLEAN_BATCHES = (5, 20, 50), 20, 1_000
 N_BATCHES = {"quick": 20, "paper": 100}
-OURS, FORMAT_1 = "monitor", "monitor of format 1"
+OURS, FEWER_NODES = "monitor", "monitor, fewer nodes"
+FORMAT_1 = FEWER_NODES  # its released name
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Detection:
         return excess(part.surprises[[(node.layer, node.name) for node in nodes]], nodes)
 
     def _scores(self, part: Part) -> pd.DataFrame:
-        ours = pd.DataFrame({OURS: part.readings.scores, FORMAT_1: self._format_1_scores(part)})
+        ours = pd.DataFrame({OURS: part.readings.scores, FEWER_NODES: self._format_1_scores(part)})
         return ours.join(self.baselines.scores(part.seen)[self.forms].droplevel(1, axis=1))
 
     def separation(self, changed: str = "pixels") -> pd.DataFrame:
@@ -175,7 +176,7 @@ class Detection:
         return {
             OURS: [error_rates.trial_p_value(pool, size) for pool in pools],
             "test_batch": [self.monitor.test_scores(new[b]).p_value for b in batches],
-            "test_batch of format 1": [batch_p_value(old[b], old_reference) for b in batches],
+            "test_batch, fewer nodes": [batch_p_value(old[b], old_reference) for b in batches],
         }
 
     def batch_power(

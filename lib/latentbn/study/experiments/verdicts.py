@@ -41,6 +41,13 @@ def intervals(values: pd.Series) -> pd.DataFrame:
     return per_case(values.astype(float)).apply(one).unstack(sort=False)
 
 
+def beside(values: pd.Series, other: pd.Series, form: str = "+.2f") -> tuple[int, str]:
+    """Whether `values` are clearly above (1) or below (-1) `other` run by run, and by how much."""
+    gap = mean_interval((values - other).to_numpy())
+    words = "{} (95% interval {} to {})".format(*(format(end, form) for end in gap.values()))
+    return int(gap["low"] > 0) - int(gap["high"] < 0), words
+
+
 def verdict(
     claim: str,
     control: str,

@@ -1,18 +1,21 @@
 """What a notebook uses to show, save and record its results, and to send work to a cluster."""
 
+import base64
 import io
 import json
 import re
 import textwrap
+import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from IPython.display import Image, Markdown, display
+from IPython.display import Markdown, display
 from joblib import parallel_config
 from matplotlib.figure import Figure
 from PIL import Image as Pillow
@@ -26,6 +29,7 @@ from latentbn.storage import csv_text
 from latentbn.study.data import paths
 from latentbn.study.data.paths import RESULTS_FILE
 from latentbn.study.data.profiles import DEFAULTS, changed_settings, get_profile
+from latentbn.study.explorers import MEDIA_TYPE, Chart, captioned
 
 CAPTION_CHARACTERS_PER_INCH = 16
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -38,6 +42,18 @@ def as_text(text: object) -> str:
     """Markdown that shows `text` as it stands, even if it is a user's."""
     escaped = re.sub(r"[\\`*\[\]<>&|~]|(?<!\w)_|_(?!\w)", lambda m: f"&#{ord(m[0])};", str(text))
     return escaped.replace("$", "<span>$</span>")  # MathJax looks for a pair within one element.
+
+
+def stale(finding: str) -> str:
+    """The message of a check that fails if a setting was changed and only some cells ran again."""
+    return f"{finding} If you changed a setting, run the notebook again from the top."
+
+
+def figure_text(notebook: str, name: str) -> str | None:
+    """What one of a notebook's figures shows, in words."""
+    texts = tomllib.loads(paths.bundled("data", "figure_texts.toml").read_text(encoding="utf-8"))
+    own = texts.get(notebook[:2], {})
+    return next((text for pattern, text in own.items() if fnmatchcase(name, pattern)), None)
 
 
 class Run:
@@ -113,8 +129,11 @@ class Run:
         """Show prose that holds computed values."""
         display(Markdown(markdown))
 
-    def figure(self, figure: Figure, name: str, basis: str) -> None:
-        """Show a figure and save it as PNG and PDF. `basis` says how many inputs made it."""
+    def figure(self, figure: Figure, name: str, basis: str, chart: Chart | None = None) -> None:
+        """Show a figure and save it as PNG and PDF. `basis` says how many inputs made it.
+
+        Where scripts can run, a `chart` with controls is shown in the figure's place.
+        """
         # Fix the layout first, or a legend under the panels would slide onto the caption.
         figure.draw_without_rendering()
         figure.set_layout_engine("none")
@@ -136,7 +155,11 @@ class Run:
         if not any(ax.images for ax in figure.axes):
             picture = picture.quantize(256, Pillow.Quantize.FASTOCTREE)
         picture.save(shown, "png")
-        display(Image(shown.getvalue(), width=shown_width), metadata={"figure": name})
+        text = figure_text(self.folder.name, name) or name
+        forms = {"image/png": base64.b64encode(shown.getvalue()).decode(), "text/plain": text}
+        about = {"figure": name, "image/png": {"width": shown_width, "alt": text}}
+        moving = {MEDIA_TYPE: captioned(chart, self._caption(basis))} if chart else {}
+        display(forms | moving, metadata=about, raw=True)
 
     def table(
         self, table: pd.DataFrame, name: str, basis: str, number_format: str = "{:.3g}"
@@ -159,7 +182,8 @@ class Run:
             "display.max_rows", 100,
             "display.html.use_mathjax", False,
         ):  # fmt: skip
-            display(table)
+            html = table._repr_html_().replace("<td>NaN</td>", "<td>–</td>")
+            display({"text/html": html, "text/plain": table.to_string(na_rep="–")}, raw=True)
         self.say(f"*{as_text(caption)}*")
 
     def record(self, **values: Any) -> None:

@@ -1,0 +1,13 @@
+// Draw each chart in place of its still picture, which stays if that fails.
+for (const script of document.querySelectorAll("script.explorer:not([data-drawn])")) {
+  const still = script.previousElementSibling, place = document.createElement("div");
+  script.dataset.drawn = "";
+  place.className = "chart";
+  script.after(place);
+  const description = (still.querySelector("img") || still).alt;
+  const chart = { ...JSON.parse(script.textContent), width: "container", padding: 12, description };
+  vegaEmbed(place, chart, { actions: false, renderer: "svg" }).then(
+    () => still.remove(),
+    () => place.remove(),
+  );
+}
