@@ -56,7 +56,9 @@ def test_tables_and_report(work):
 def test_check_gates_on_a_shift_and_matches_columns_by_name(work, rows, tmp_path, capsys):
     clean = write_table(rows[600:800], tmp_path / "clean.csv")
     assert run("check", work / "out", clean, "--out", tmp_path / "a.csv") == 0
-    assert re.search(r"No shift found in 200 inputs.*BFCov 1\.000", capsys.readouterr().out, re.S)
+    said = capsys.readouterr().out
+    assert said.startswith("No shift found in 200 inputs")
+    assert "BFCov" not in said
     found = pd.read_csv(tmp_path / "a.csv")
     assert list(found)[:6] == ["input", "score", "p_value", "layer", "node", "surprise"]
     assert found["input"][0] == "line 2"

@@ -126,7 +126,7 @@ def test_a_file_of_labels_may_have_gaps(text, tmp_path):
 
 
 def test_empty_lines_that_cannot_be_placed_are_refused(tmp_path):
-    (tmp_path / "y.csv").write_text("1\n\n0\n2\n\n")
+    (tmp_path / "y.csv").write_text("1\n\n0\n2\n\n", encoding="utf-8")
     with pytest.raises(lb.InputError, match="5 lines for 4 inputs"):
         read_labels(tmp_path / "y.csv", 4)
 

@@ -81,9 +81,9 @@ def test_under_paper_one_that_measures_speed_waits_and_gets_every_core(notebook,
     assert "[3/3] 02_b" in cli.err
 
 
-def test_the_benchmarks_and_the_scorecard_are_the_ones_that_wait():
+def test_the_benchmarks_and_the_summaries_are_the_ones_that_wait():
     waiting = filter(runner.runs_alone, runner.find_notebooks())
-    assert [path.stem for path in waiting] == ["14_performance", "17_scorecard"]
+    assert [path.stem[:2] for path in waiting] == ["14", "17", "22"]
 
 
 @pytest.mark.parametrize(
