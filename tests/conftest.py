@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -13,6 +14,9 @@ from latentbn.cli.main import main
 from latentbn.progress import TO_TERMINAL
 from latentbn.report.html import render
 from latentbn.study.data import datasets, paths
+
+# At the default of 700, a twentieth of the time goes into sweeping the frameworks' objects.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +44,7 @@ def notebook_folder(tmp_path_factory):
         environment = os.environ | {"LATENTBN_DATA": str(folder / "no-data"), TO_TERMINAL: "1"}
         source = paths.bundled("notebooks", f"{name}.ipynb")
         command = [sys.executable, "-m", "papermill", source, "executed.ipynb", "--no-progress-bar"]
+        command += ["--no-request-save-on-cell-execute"]
         done = subprocess.run(
             command, cwd=folder, env=environment, capture_output=True, text=True, encoding="utf-8"
         )
