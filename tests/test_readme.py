@@ -36,8 +36,11 @@ def weights():
 
 
 def reproduction():
-    n = stored("scorecard")["verdict"].value_counts()
+    card = stored("scorecard")
+    n = card["verdict"].value_counts()
     yield f"{n['agrees']} agree and {n['differs']} differ"
+    ratios = card.loc[card["item"].isin([f"Figure {number}" for number in range(6, 13)]), "ratio"]
+    yield f"by up to a factor of about {max(ratios.max(), 1 / ratios.min()):.0f}"
 
 
 def verdicts():
