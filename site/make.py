@@ -187,7 +187,7 @@ def scorecard(source: Path) -> list[str]:
     return [
         "## Scorecard",
         "Each published number stands beside ours. Those that test the reproduction come first. "
-        "[Notebook 17](notebooks/17_scorecard.md) makes the table and defines the verdicts, and "
+        "[Notebook 10](notebooks/10_scorecard.md) makes the table and defines the verdicts, and "
         "[the gallery](gallery.md) has our version of each figure.",
         scrolling(html, "scorecard"),
     ]

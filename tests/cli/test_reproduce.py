@@ -45,7 +45,7 @@ def test_mistakes_are_refused_before_anything_runs(arguments, message, tmp_path,
 
 
 def test_bad_input_inside_a_notebook_is_one_message(tmp_path, capsys):
-    arguments = ["13", "-p", "model_file", "gone.keras", "-p", "data_file", "x.npy"]
+    arguments = ["19", "-p", "model_file", "gone.keras", "-p", "data_file", "x.npy"]
     assert main(["reproduce", *arguments, "--out", str(tmp_path)]) == 2
     error = capsys.readouterr().err
     assert "error: There is no model file gone.keras" in error

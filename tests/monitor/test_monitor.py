@@ -99,5 +99,5 @@ def test_attacks_on_the_authors_model_are_detected(full_data):
     for name, count in (("fgsm", 2_000), ("deepfool", 100)):
         x = data.x_test[report[:count]]
         moved = lb.attack(name, model, x)
-        attacked = monitor.score(moved[(moved != x).any(axis=(1, 2, 3))])  # as in notebook 11
+        attacked = monitor.score(moved[(moved != x).any(axis=(1, 2, 3))])  # as in notebook 14
         assert roc_auc_score([0] * 5000 + [1] * len(attacked), [*clean, *attacked]) >= 0.98

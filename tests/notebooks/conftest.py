@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-SHARE_ATTACKS = {"05", "06", "09", "11"}
+SHARE_ATTACKS = {"05", "06", "09", "14"}
 
 
 @pytest.hookimpl(tryfirst=True)

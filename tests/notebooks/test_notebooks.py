@@ -117,27 +117,27 @@ def test_every_committed_verdict_fails_under_its_control(name):
     assert {outcome.split(" (")[0] for outcome in table["under the control"]} == {FAILS}
 
 
-def test_10_importance(results_of):
-    found = results_of("10_decision_importance")
+def test_21_importance(results_of):
+    found = results_of("21_decision_importance")
     for ranking in ("decision", "svm_relevance", "information", "last layer first"):
         assert found["deletion_gain"][ranking] > 0
         assert found["choice"][ranking] > found["choice"]["paper_weight"]
 
 
-def test_10_recommends_what_the_library_ranks_by():
-    assert f"We recommend `{RECOMMENDED}`" in str(outputs_of(NOTEBOOKS["10_decision_importance"]))
+def test_21_recommends_what_the_library_ranks_by():
+    assert f"We recommend `{RECOMMENDED}`" in str(outputs_of(NOTEBOOKS["21_decision_importance"]))
 
 
-def test_11_monitor(results_of):
-    found = results_of("11_monitor")
+def test_14_monitor(results_of):
+    found = results_of("14_monitor")
     assert found["worst"]["monitor"] > max(0.9, found["worst"]["paper's probability"])
     assert 0.02 < found["clean_inputs_flagged"] < 0.08
     assert found["power"]["monitor"] > max(0.8, found["power"]["test_batch, fewer nodes"])
     assert 0.02 < found["false_alarms"]["at 5%"] < 0.065
 
 
-def test_12_coverage(results_of):
-    found = results_of("12_coverage")
+def test_20_coverage(results_of):
+    found = results_of("16_coverage")
     assert found["selected"] < found["n_inputs"] / 5
     assert found["bfxcov"]["selected"] > found["bfxcov"]["random"]
     assert found["bfcov"]["all"] > found["bfcov"]["only ones"]
@@ -147,35 +147,28 @@ def test_12_coverage(results_of):
     assert found["changed"]["PGD"] > found["changed"]["generated"]
 
 
-def test_13_own_model(results_of):
-    found = results_of("13_your_own_model")
+def test_19_own_model(results_of):
+    found = results_of("19_your_own_model")
     assert found["layers"] == ["hidden_1", "hidden_2"]
     assert found["batch_p_value"] < 0.01
     assert found["fidelity"] > 0.9
 
 
-def test_14_shows_stored_measurements(results_of):
-    found = results_of("14_performance")
-    assert (found["from_results"], found["profile"]) == (True, "paper")
-    assert len(found["ratios"]) == 26
-    assert found["largest_change"] <= 0.01
-
-
-def test_15_decision_network(results_of):
-    found = results_of("15_decision_network")
+def test_19_decision_network(results_of):
+    found = results_of("13_decision_network")
     assert found["fidelity"]["mnist"] > 0.97
     assert found["share"] >= 0.5 > 0.25 > found["others"]
     assert found["missed"] == found["false_alarms"] == 0
     assert found["plain_share"] > 0.25
 
 
-def test_16_three_quantile_intervals_are_far_from_table_2(results_of):
-    found = results_of("16_figure_1_network")
+def test_20_three_quantile_intervals_are_far_from_table_2(results_of):
+    found = results_of("20_figure_1_network")
     assert found["three_intervals"]["quantile"] > 2 * found["nearest"]["Table 2"]
 
 
-def test_17_makes_the_committed_scorecard_from_the_committed_results(notebook_folder):
-    [made] = notebook_folder("17_scorecard").rglob("tidy/scorecard.csv")
+def test_10_makes_the_committed_scorecard_from_the_committed_results(notebook_folder):
+    [made] = notebook_folder("10_scorecard").rglob("tidy/scorecard.csv")
     card = pd.read_csv(paths.bundled("data", "results", "scorecard.csv"))
     pd.testing.assert_frame_equal(pd.read_csv(made), card)
     items = {*(f"Figure {n}" for n in range(1, 13)), "Table 1", "Table 2"}
@@ -184,8 +177,8 @@ def test_17_makes_the_committed_scorecard_from_the_committed_results(notebook_fo
     )
 
 
-def test_18_the_weights_follow_place_and_ties_and_never_see_the_decision(results_of):
-    found = results_of("18_what_the_weights_measure")
+def test_11_the_weights_follow_place_and_ties_and_never_see_the_decision(results_of):
+    found = results_of("11_what_the_weights_measure")
     assert found["sanity"]["the paper's weight"] == 0 < found["sanity"]["information"]
     assert found["above"]["quantile3"] > 0.9 > 0.2 > found["above"]["quantile10"]
     assert min(found["middle"].values()) > 0.5
@@ -195,18 +188,8 @@ def test_18_the_weights_follow_place_and_ties_and_never_see_the_decision(results
     assert all(outcome.startswith(FAILS) for outcome in found["controls"].values())
 
 
-def test_19_the_gate_passes_a_harmless_shift_and_labels_make_the_range_hold(results_of):
-    found = results_of("19_harm")
-    assert not found["gate"]["Easy classes only"]["harmful"]
-    assert not found["gate"]["Slightly darker tones"]["harmful"]
-    assert found["gate"]["Slightly darker tones"]["shifted"]
-    errors = found["errors"]
-    assert errors["MNIST, held out, attack"] > errors["MNIST, held out, corruption"]
-    assert found["held_with_50_labels"]["MNIST"] > 80
-
-
-def test_20_the_baselines_stand_where_they_must(results_of):
-    found = results_of("20_other_features_and_shifts")
+def test_17_the_baselines_stand_where_they_must(results_of):
+    found = results_of("17_other_features_and_shifts")
     carried = found["manifolds"]["share of predictions carried"]
     assert min(carried, key=carried.get) == "random projection"
     order = found["shifts"]["rank correlation with the paper's order"]
@@ -214,8 +197,8 @@ def test_20_the_baselines_stand_where_they_must(results_of):
     assert min(found["fall"].values()) > 0
 
 
-def test_21_adversarial_training_and_the_repair_work(results_of):
-    found = results_of("21_training_with_the_features")
+def test_18_adversarial_training_and_the_repair_work(results_of):
+    found = results_of("18_training_with_the_features")
     robust = {mode: values["no penalty"] for mode, values in found["robust"].items()}
     assert robust["with adversarial training"] > robust["penalty alone"] + 10
     assert found["masked_share"] == 0

@@ -22,7 +22,7 @@ from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 
 SVM_MAX_CLASSES = 10
-RECOMMENDED = "decision"  # Notebooks 10 and 18 have the evidence.
+RECOMMENDED = "decision"  # Notebooks 11 and 11 have the evidence.
 
 
 def mean_interval(values: np.ndarray) -> dict[str, float]:

@@ -4,7 +4,7 @@ A prediction counts as right if its confidence passes a threshold, and otherwise
 threshold makes that count right on the calibration inputs (Garg et al., 2022). A class with more
 sure predictions than it had there is either more common now, or is attracting other classes' inputs
 (as Lu et al., 2023, assume). The *pull* tells which: how far the logits have moved from what is
-usual for each input's predicted class, above all towards the classes that grew. Notebook 19 builds
+usual for each input's predicted class, above all towards the classes that grew. Notebook 15 builds
 and measures this.
 """
 
@@ -24,7 +24,7 @@ _ARRAYS = ("counts", "sure_counts", "means")
 MIN_STANDARDISED = 5  # With fewer classes, an input's own spread of logits says too little.
 # Logits that vary by this little, beside the usual spread, no longer follow their inputs.
 STUCK_SPREAD, MIN_STUCK = 0.05, 10
-# These were chosen on the design shifts of notebook 19.
+# These were chosen on the design shifts of notebook 15.
 PULL_RAMP = (1.0, 1.4)  # Between these, a growing part of the surplus counts as errors.
 PULL_DOUBT = 0.2
 BELOW, ABOVE = 0.8, 0.2  # The range reaches this share of the estimated loss either way.

@@ -21,7 +21,7 @@ MAX_DIRECTIONS = 200
 MAX_ROWS, MAX_VALUES = 10_000, 1 << 25
 KNEE_SHARE = 0.01  # of the layer's mean, added before a logarithm so that zeros stay finite
 # Bits that a node may have before it adds to the score. Clean inputs often have a few, which would
-# drown the other nodes' signal. Notebook 11 shows how they were chosen.
+# drown the other nodes' signal. Notebook 14 shows how they were chosen.
 LOG_ALLOWANCE, LOW_MARGIN_ALLOWANCE, LOGITS_ALLOWANCE = 1, 2, 3
 
 

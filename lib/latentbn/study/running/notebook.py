@@ -50,10 +50,10 @@ def stale(finding: str) -> str:
 
 
 def figure_text(notebook: str, name: str) -> str | None:
-    """What one of a notebook's figures shows, in words."""
-    texts = tomllib.loads(paths.bundled("data", "figure_texts.toml").read_text(encoding="utf-8"))
-    own = texts.get(notebook[:2], {})
-    return next((text for pattern, text in own.items() if fnmatchcase(name, pattern)), None)
+    """What one of a notebook's figures shows, in words. In a key, * stands for any text."""
+    file = paths.bundled("data", "figure_texts", f"{notebook}.toml")
+    texts = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
+    return next((text for pattern, text in texts.items() if fnmatchcase(name, pattern)), None)
 
 
 class Run:

@@ -70,7 +70,7 @@ def _own_inputs(model: Any, settings: dict[str, Any]) -> list[np.ndarray]:
         if x.packing:
             raise InputError(
                 f"This notebook takes one array of inputs, and {path} has the parts {x.shape}. "
-                "Notebook 13 and lb.sweep take those."
+                "Notebook 19 and lb.sweep take those."
             )
         if message := raw_pixel_message(form, x, "Set the parameter scale, such as 1/255."):
             raise InputError(message)
