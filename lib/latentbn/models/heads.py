@@ -98,12 +98,14 @@ class Ending:
         adds_up = np.allclose(scores.sum(axis=1), 1, atol=tolerance)
         return bool(scores.shape[1] > 1 and scores.min() >= 0 and adds_up)
 
-    def head(self, named: str | None) -> Head:
+    def head(self, named: str | None, other_task: str | None = None) -> Head:
         """The head that the user named, or else the one that the evidence shows."""
         scores, loss = self.scores, re.sub(r"[\W_]", "", (self.loss or "").lower())
         bounded = -self.tolerance <= scores.min() and scores.max() <= 1 + self.tolerance
         single, squashed = scores.shape[1] == 1, Head(self.intact, not self.intact)
         several_sigmoids = self.squashing == "sigmoid" and bounded and not single
+        if other_task and not named:
+            raise _no_classifier(f"its configuration declares it {other_task}")
         if named == "logits":
             return Head()
         if named and not bounded:

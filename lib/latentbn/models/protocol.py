@@ -13,6 +13,7 @@ import numpy as np
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.parts import Slots
+from latentbn.models.declared import Declared, declared_by
 from latentbn.models.heads import Ending, Head, read_head
 
 # A "block" holds other layers, "scaling" brings raw values to scale, and "reordering" moves axes.
@@ -159,6 +160,10 @@ class Model(ABC):
         """The shape of one input, if the model states it."""
         return None
 
+    def declared(self) -> Declared:
+        """Its task, class names, padding token and image size, as far as it states them."""
+        return declared_by(self.given)
+
     def slots(self) -> Slots:
         """The model's arguments, for inputs with several parts."""
         return Slots()
@@ -181,7 +186,7 @@ class Model(ABC):
 
     def head(self, shape: tuple[int, ...]) -> Head:
         """How the output becomes logits. Anything but a classifier is refused."""
-        return self.ending(shape).head(self.named_head)
+        return self.ending(shape).head(self.named_head, self.declared().other_task)
 
     def n_classes(self, shape: tuple[int, ...]) -> int:
         """The number of logits."""

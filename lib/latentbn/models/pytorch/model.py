@@ -16,6 +16,7 @@ from torch import nn
 from latentbn.errors import InputError
 from latentbn.inputs.parts import LARGEST_EXACT, Packed, Slots
 from latentbn.models import trial as trials
+from latentbn.models.declared import Declared, declared_by
 from latentbn.models.heads import Ending, Head
 from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
 from latentbn.models.pytorch import fingerprint, running
@@ -95,6 +96,11 @@ class TorchModel(RunnableModel):
 
     def slots(self) -> Slots:
         return self._slots
+
+    def declared(self) -> Declared:
+        # A part that holds all the weights speaks for the whole. A backbone under a head does not.
+        counts = {part: len(list(part.parameters())) for part in self.module.modules()}
+        return declared_by(*(part for part in counts if counts[part] == counts[self.module]))
 
     def _first_float(self) -> torch.Tensor:
         tensors = chain(self.module.parameters(), self.module.buffers())

@@ -1,0 +1,46 @@
+"""What a model says about itself."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import latentbn as lb
+from latentbn.models.declared import Declared, declared_by
+from latentbn.models.forms import as_model
+
+
+def configured(**config):
+    nn = pytest.importorskip("torch.nn")
+    module = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 3))
+    module.config = SimpleNamespace(**config)
+    return module
+
+
+def test_each_declaration_is_read():
+    config = {"id2label": {"1": "ant", "0": "zebra"}, "text_config": {"pad_token_id": 7}}
+    found = declared_by(SimpleNamespace(config=config | {"image_size": 8, "num_channels": 1}))
+    assert found == Declared(None, ["zebra", "ant"], 7, (1, 8, 8))
+    timm = SimpleNamespace(pretrained_cfg={"input_size": (3, 6, 9), "label_names": ["b", "a"]})
+    assert declared_by(timm) == Declared(None, ["b", "a"], None, (3, 6, 9))
+
+
+@pytest.mark.parametrize("config", [None, "a text", {"id2label": {0: "LABEL_0", 1: "LABEL_1"}}])
+def test_placeholders_declare_nothing(config):
+    assert declared_by(SimpleNamespace(config=config)) == Declared()
+
+
+def test_a_wrapper_speaks_for_its_model_but_a_new_head_does_not():
+    nn = pytest.importorskip("torch.nn")
+    inner = configured(id2label=dict(enumerate("cab")))
+    assert as_model(nn.Sequential(inner, nn.Softmax(1))).declared().class_names == list("cab")
+    assert as_model(nn.Sequential(inner, nn.Linear(3, 3))).declared().class_names is None
+
+
+@pytest.mark.parametrize("task", ["multi_label_classification", "regression"])
+def test_another_task_is_no_classifier(task):
+    module, x = configured(problem_type=task), np.random.default_rng(0).normal(size=(40, 4))
+    with pytest.raises(lb.InputError, match="needs a classifier, but its configuration declares"):
+        lb.logits(module, x)
+    assert lb.logits(module, x, head="logits").shape == (40, 3)
+    assert lb.Abstraction(module, n_features=1, n_intervals=2).fit(x).layers_ == ["1"]
