@@ -26,7 +26,7 @@ BATCH_SIZE = 64
 BATCHES_PER_TICK = 8  # of the progress bar
 # With other settings ART may draw random numbers or keep state, so batches must take turns.
 _STATELESS = {"batch_size", "candidates", "confidence", "eps", "eps_step", "max_iter", "step_share"}
-IMPLEMENTATIONS = ("fast", "art", "art_compiled")
+IMPLEMENTATIONS = ("fast", "art", "art_compiled", "art_2021")
 _WRAPPERS = {"keras": "classifier", "torch": "module_classifier"}  # imported only when in use
 _STOCK = {
     "fgsm": evasion.FastGradientMethod,
@@ -36,11 +36,15 @@ _STOCK = {
     "cwl2": evasion.CarliniL2Method,
     "deepfool": evasion.DeepFool,
 }
-_FAST = {
-    "pgdlinf": batched.CycleSkippingPGD,
-    "cwlinf": batched.BatchedCarliniLInf,
-    "cwl2": batched.BatchedCarliniL2,
-    "deepfool": batched.BatchedDeepFool,
+# What an implementation runs in place of ART's own class.
+_OWN: dict[str, dict[str, Any]] = {
+    "fast": {
+        "pgdlinf": batched.CycleSkippingPGD,
+        "cwlinf": batched.BatchedCarliniLInf,
+        "cwl2": batched.BatchedCarliniL2,
+        "deepfool": batched.BatchedDeepFool,
+    },
+    "art_2021": {"pgdlinf": batched.CycleSkippingPGD, "pgdl2": batched.DampedPGDL2},
 }
 
 
@@ -86,7 +90,7 @@ class Attacker:
         self.late_bound = settings.pop("eps") if name == "cwlinf" and not fast else None
         self.batch_size = settings["batch_size"]
         self.side_by_side = fast and set(settings) <= _STATELESS and form.in_threads()
-        method = (_STOCK | _FAST if fast else _STOCK)[name]
+        method = (_STOCK | _OWN.get(implementation, {}))[name]
         self.method = _configured(name, method, self.classifier, settings)
 
     def __call__(self, x: np.ndarray, labels: np.ndarray | None = None) -> np.ndarray:
@@ -155,9 +159,10 @@ def attack(
         sets no bounds.
     implementation
         "fast" is ours. "art" runs the Adversarial Robustness Toolbox as it comes, and
-        "art_compiled" its attacks on compiled gradients.
+        "art_compiled" its attacks on compiled gradients. "art_2021" is that with the `pgdl2` of
+        the paper's day, which leaves confident inputs where they are.
     output
-        "logits" or "softmax": what is attacked. The paper's set-up is "softmax" with ART.
+        "logits" or "softmax": what is attacked. The paper's set-up is "softmax" with "art_2021".
     head
         What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
         number picks one of several outputs.

@@ -1,4 +1,4 @@
-"""Our faster forms of ART's attacks: DeepFool, both Carlini-Wagner attacks, and L-infinity PGD."""
+"""Our own forms of ART's attacks: DeepFool, both Carlini-Wagner attacks, and both PGDs."""
 
 import hashlib
 from abc import abstractmethod
@@ -240,6 +240,41 @@ class BatchedCarliniLInf(BatchedAttack):
                 break
             stepped = moved[active] - rate * adam.direction(gradient[unfinished], active)
             moved[active] = np.clip(stepped, floor[active], ceiling[active])
+        return moved
+
+
+class DampedPGDL2(BatchedAttack):
+    """L2 PGD as in ART 1.8 of 2021, which divides a gradient by its length plus 1e-7.
+
+    A confident input's gradient is far shorter than that, so it hardly moves. Its gradient then
+    stays as it is, and it takes all its remaining steps at once.
+    """
+
+    DAMPING, CRAWL = 1e-7, 1e-5  # the second as a share of a full step
+    attack_params = [*BatchedAttack.attack_params, "eps", "eps_step"]  # noqa: RUF012
+
+    def __init__(
+        self, classifier: Gradients, eps: float, eps_step: float, max_iter: int, batch_size: int
+    ) -> None:
+        super().__init__(classifier, max_iter, batch_size)
+        self.eps, self.eps_step = eps, eps_step
+
+    def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        moved, active = x.copy(), np.arange(len(x))
+        for steps_left in range(self.max_iter, 0, -1):
+            batch = moved[active].reshape(-1, *self.estimator.input_shape)
+            ones = np.ones(len(active), np.float32)
+            gradient = self.estimator.weighted_loss_gradient(batch, y[active], ones)
+            gradient = gradient.reshape(len(active), -1)
+            length = np.linalg.norm(gradient, axis=1, keepdims=True)
+            crawling = length < self.CRAWL * self.DAMPING
+            step = self.eps_step * gradient / (length + self.DAMPING)
+            step[crawling[:, 0]] *= steps_left
+            change = np.clip(moved[active] + step, self.low, self.high) - x[active]
+            size = np.linalg.norm(change, axis=1, keepdims=True) + self.DAMPING
+            moved[active] = x[active] + change * np.minimum(1, self.eps / size)
+            if not (active := active[~crawling[:, 0]]).size:
+                break
         return moved
 
 
