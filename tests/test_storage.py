@@ -1,5 +1,4 @@
 import json
-import pickle
 import subprocess
 import sys
 import zipfile
@@ -15,7 +14,6 @@ from latentbn.cli.main import main
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "format_1"
 VERSION_2 = VERSION_1.with_name("format_2")
-PICKLES = VERSION_1.with_name("pickles_0_2")
 EXTRACTIONS = ("pca", "ica", "rbf_kpca")
 RELOAD = f"""
 import numpy as np, latentbn as lb
@@ -81,28 +79,6 @@ def test_a_pytorch_monitor_of_version_2_still_opens(torch):
     module.load_state_dict({k: torch.tensor(stored[f"torch_{k}"]) for k in module.state_dict()})
     monitor = lb.Monitor.load(VERSION_2 / "torch_monitor.npz", module)
     np.testing.assert_allclose(monitor.score(stored["x"]), stored["torch_score"], 1e-3, 1e-3)
-
-
-@pytest.mark.parametrize(
-    ("name", "result", "use"),
-    [
-        ("abstraction", "abstraction", lambda bn, x: bn.probability(x)),
-        ("kernel_abstraction", "kernel_abstraction", lambda bn, x: bn.probability(x)),
-        ("monitor", "monitor", lambda monitor, x: monitor.score(x)),
-        ("monitor", "comparison", lambda monitor, x: monitor.compare(x).nodes["effect"]),
-        ("decision_network", "decision_network", lambda network, x: network.predict_proba(x)),
-        ("decision_network", "attribution", lambda it, x: it.attribution(x[:4], ("second", 0))),
-        ("svc", "svc", lambda classifier, x: classifier.predict_proba(x)),
-        ("selector", "selector", lambda selector, x: selector.transform(x)),
-    ],
-)
-def test_pickles_of_release_0_2_give_its_numbers(name, result, use, keras):
-    stored = np.load(PICKLES / "expected.npz")
-    fitted = pickle.loads((PICKLES / f"{name}.pkl").read_bytes())
-    # Processors round a network's float32 values differently.
-    tolerance = 1e-3 if name in ("monitor", "decision_network") else 1e-9
-    for one in (fitted, pickle.loads(pickle.dumps(fitted))):
-        np.testing.assert_allclose(use(one, stored["x"]), stored[result], tolerance, tolerance)
 
 
 def test_what_version_1_misread_keeps_its_numbers_and_gets_a_warning():

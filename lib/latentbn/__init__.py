@@ -30,4 +30,4 @@ def _lazy_names(package: str, file: str) -> tuple[list[str], Callable[[str], Any
 __all__, __getattr__ = _lazy_names(__name__, __file__)
 __dir__ = __all__.copy
 __version__ = version("latentbn")
-moved.install()
+moved.register()
