@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import packages_distributions, version
@@ -89,6 +90,18 @@ def _stored(entry: Path) -> Arrays | None:
         return None
 
 
+def _store(entry: Path, arrays: Arrays) -> None:
+    """For this user alone, since attacked inputs are near copies of the user's data."""
+    with suppress(OSError):  # Writing the entry will name the cause.
+        cache_dir().mkdir(0o700, parents=True, exist_ok=True)
+        entry.parent.mkdir(0o700, exist_ok=True)
+        entry.parent.chmod(0o700)  # Earlier releases left it open.
+    with atomic_path(entry) as partial:
+        partial.touch()
+        partial.chmod(0o600)
+        np.savez(partial, allow_pickle=False, **arrays)
+
+
 def _numbered(number: int, task: Task) -> tuple[int, Arrays]:
     return number, task.function(*task.arguments)
 
@@ -106,7 +119,6 @@ def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
         parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1)
         arriving: Iterator[Any] = parallel(joblib.delayed(_numbered)(i, tasks[i]) for i in missing)
         for number, arrays in progress(arriving, label, len(missing)):
-            with atomic_path(entries[number]) as partial:
-                np.savez(partial, allow_pickle=False, **arrays)
+            _store(entries[number], arrays)
             results[number] = arrays
     return [results[i] for i in range(len(tasks))]

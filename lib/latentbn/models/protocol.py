@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -155,6 +155,10 @@ class Model(ABC):
     @abstractmethod
     def fingerprint(self, shape: tuple[int, ...]) -> Fingerprint:
         """What tells this model from any other."""
+
+    def tried_on(self, inputs: Inputs) -> Self:
+        """The model as a few of these inputs show it. Ask that one for its layers and its head."""
+        return self
 
     def input_shape(self) -> Shape | None:
         """The shape of one input, if the model states it."""
