@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.text import Text
+from scipy.stats import ks_2samp
 
 import latentbn as lb
 from latentbn.paper.distances import DISTANCES, fallbacks
@@ -23,7 +24,7 @@ def table(dense_model, rows):
 
 
 def test_every_row_is_the_same_abstraction_built_alone(table, dense_model, rows):
-    assert list(table) == list(pd.read_csv(paths.bundled("data/results/adversarial_shift.csv")))
+    assert list(table)[7:] == ["n_inputs", *DISTANCES]
     assert len(table) == 2 * 2 * 8 * 3
     clean = rows[900:]
     moved = {FOG: clean * 0.5, "same": clean}
@@ -34,6 +35,41 @@ def test_every_row_is_the_same_abstraction_built_alone(table, dense_model, rows)
         bn.fit(rows[drawn_rows(900, 600, seed)])
         alone = lb.distances(bn.probability(clean), bn.probability(moved[row["attack"]]))
         np.testing.assert_allclose(row[list(DISTANCES)].astype(float), alone)
+
+
+def test_own_distances_become_columns_and_count_all_counts_every_row(dense_model, rows):
+    def ks(p, q):
+        p.sort()  # It must not disturb the other distances.
+        return ks_2samp(p, q).statistic
+
+    clean, fog = rows[900:], {"fog": rows[900:] * 0.5}
+    own = {"ks": ks, "rise": lambda p, q: -1 - np.mean(p * q)}
+    table = lb.sweep(dense_model, rows[:900], clean, (), fog, distances=own, count_all=True, **GRID)
+    bn = lb.Abstraction(dense_model, None, "pca", 2, 3, "uniform").fit(
+        rows[drawn_rows(900, 600, 0)]
+    )
+    bn.network_.fit(bn.transform(rows[:900]))
+    p, q = bn.probability(clean), bn.probability(fog["fog"])
+    expected = [lb.distances(p, q)["l1"], own["rise"](p, q), ks_2samp(p, q).statistic]
+    np.testing.assert_allclose(table.loc[0, ["l1", "rise", "ks"]].astype(float), expected)
+
+    upper, lower = lb.plot_shift(table, distances=["ks", "rise"]).axes
+    pooled = table.query("strategy == 'uniform' and n_intervals == 3")["ks"].mean()
+    assert upper.patches[0].get_height() == pytest.approx(pooled)
+    assert lower.get_ylim()[0] < -1
+    for wrong, message in [({"cos": ks}, "Rename"), (ks, "dict"), ({"d": ks_2samp}, "one number")]:
+        with pytest.raises(lb.InputError, match=message):
+            lb.sweep(dense_model, rows[:900], clean, (), fog, distances=wrong, **GRID)
+
+
+def test_a_discretisation_keeps_its_colour_whatever_else_is_drawn(table):
+    def colours(rows):
+        [legend] = lb.plot_shift(rows.query("attack == 'fgsm'"), "cos", pooled=False).legends
+        return {key.get_label(): key.get_facecolor() for key in legend.get_patches()}
+
+    every, few = colours(table), colours(table.query("n_intervals == 8 and extended"))
+    assert len(few) == 2 and few.items() <= every.items()
+    assert len(set(every.values())) == 8
 
 
 def test_saved_activations_and_a_file_give_the_models_table(dense_model, rows, tmp_path):

@@ -16,12 +16,14 @@ from matplotlib.patches import Patch
 from latentbn.drawing import DATASET_TITLES, PALETTE
 from latentbn.errors import InputError, require_choice
 from latentbn.paper.distances import DISTANCES, HEADLINE, fallbacks
-from latentbn.paper.sweep import CONTROL
+from latentbn.paper.intervals import STRATEGIES
+from latentbn.paper.sweep import CONTROL, KEYS
 
-# The paper's appendix has three figures per data set. Figure number -> data set and distances.
+# The paper's appendix has three figures per data set.
 APPENDIX_GROUPS = (("l1", "l2", "linf"), ("corr", "cos", "js"), ("mse", "rmse", "mae", "af"))
-APPENDIX_FIGURES = dict(enumerate(product(DATASET_TITLES, APPENDIX_GROUPS), start=7))
-KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack"]
+_PAPERS_COLOURS = dict(
+    zip(["uniform5", "quantile5", "uniform10", "quantile10"], PALETTE[:4], strict=True)
+)
 _CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markersize": 4}
 _BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
 _CONTROL: dict[str, Any] = {"facecolor": "#fbf0cf", "zorder": 0.3}
@@ -31,8 +33,9 @@ _RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
 
 def prepared(table: pd.DataFrame, distances: Sequence[str], pooled: bool) -> pd.DataFrame:
     """The table with names as text, a `hue` per discretisation, and rescaled attacks starred."""
+    own = [name for name in table.select_dtypes("float") if name not in DISTANCES]
     for distance in distances:
-        require_choice("distance", distance, DISTANCES)
+        require_choice("distance", distance, [*DISTANCES, *own])
     if missing := [name for name in (*KEYS, *distances) if name not in table]:
         raise InputError(f"The table lacks the column {missing[0]!r}. Pass what lb.sweep returns.")
     if table.empty or not len(distances):
@@ -45,15 +48,21 @@ def prepared(table: pd.DataFrame, distances: Sequence[str], pooled: bool) -> pd.
     return table
 
 
+def discretisation_colour(name: str) -> tuple[float, ...]:
+    """The same in every figure, for a name such as "uniform5". It is lighter with "-X" after it."""
+    plain = name.removesuffix("-X")
+    strategy = plain.rstrip("0123456789")
+    # Steps of the golden ratio keep near numbers of intervals far apart on the colour wheel.
+    hue = (0.618 * int(plain.removeprefix(strategy)) + 0.47 * STRATEGIES.index(strategy)) % 1
+    colour = _PAPERS_COLOURS.get(plain) or sns.husl_palette(1, h=hue, l=0.55)[0]
+    return tuple(colour if name == plain else (0.5 + 0.5 * part for part in colour))
+
+
 def hue_colours(table: pd.DataFrame) -> dict[str, Any]:
-    """A colour per discretisation, lighter for the extended one."""
-    plain = table["hue"].str.removesuffix("-X")
-    names = list(plain.unique())
-    strong = PALETTE if len(names) <= len(PALETTE) else sns.color_palette("husl", len(names))
-    colours: dict[str, Any] = {}
-    for name, colour in zip(names, strong, strict=False):
-        colours |= {name: colour, f"{name}-X": tuple(0.5 + 0.5 * part for part in colour)}
-    return {name: colour for name, colour in colours.items() if name in set(table["hue"])}
+    """The table's discretisations in order, each extended one after its plain one, with colours."""
+    plain = table["hue"].str.removesuffix("-X").unique()
+    names = (name + end for name in plain for end in ("", "-X"))
+    return {name: discretisation_colour(name) for name in names if name in set(table["hue"])}
 
 
 def whisker(values: pd.Series) -> np.ndarray:
@@ -66,7 +75,7 @@ def _bars(
     ax: Axes, rows: pd.DataFrame, x: str, places: list[str], distance: str, colours: dict[str, Any]
 ) -> bool:
     """One panel. Returns whether it has a bar with a fallback value, which gets a cross."""
-    hues, marked = list(colours), rows[fallbacks(rows)[distance]]
+    hues, marked = list(colours), rows[fallbacks(rows).get(distance, rows.index < 0)]
     if len(rows):
         numbered = rows.assign(place=rows[x].map(places.index))
         sns.barplot(numbered, x="place", y=distance, order=range(len(places)), hue="hue",
@@ -112,18 +121,24 @@ def _panels(
             ax.set_ylabel(f"{dataset}\n{distance} distance", parse_math=False)
             ax.set_xlabel(x)
             ax.label_outer()
-        line[0].set_ylim(0, 1.05 * max(ax.dataLim.y1 for ax in line) or 1)
+        line[0].set_ylim(
+            1.05 * min(0, *(ax.dataLim.y0 for ax in line)),
+            1.05 * max(ax.dataLim.y1 for ax in line) or 1,
+        )
     for ax, value in largest.items():
-        if value < VISIBLE_SHARE * ax.get_ylim()[1]:
+        if ax.get_ylim()[0] == 0 and value < VISIBLE_SHARE * ax.get_ylim()[1]:
             note = f"at most {value:.2g}" if value else "all 0"
             ax.text(0.5, 0.1, note, transform=ax.transAxes, ha="center", size=8, color="0.3")
     for ax, column in zip(axes[0], columns, strict=True):
         ax.set_title(column, parse_math=False)
     keys: list[Any] = [Patch(color=colour, label=name) for name, colour in colours.items()]
     keys += [Line2D([], [], color="0.25", linewidth=0.9, label="95% interval")]
-    keys += [Patch(label="where the paper's axis ends", **_BAND)] * bool(bands)
-    keys += [Patch(label="control: no shift", **_CONTROL)] * (CONTROL in set(table["attack"]))
-    keys += [Line2D([], [], label="a run had a zero denominator", **_CROSS)] * crossed
+    if bands:
+        keys.append(Patch(label="where the paper's axis ends", **_BAND))
+    if CONTROL in set(table["attack"]):
+        keys.append(Patch(label="control: no shift", **_CONTROL))
+    if crossed:
+        keys.append(Line2D([], [], label="a run had a zero denominator", **_CROSS))
     n_columns = math.ceil(len(keys) / math.ceil(len(keys) / int(width / 2)))
     figure.legend(handles=keys, loc="outside lower center", ncols=n_columns, frameon=False)
     notes = [title, _RESCALED] if "rescaled" in table and table["rescaled"].any() else [title]
@@ -146,7 +161,7 @@ def plot_shift(
     table
         What `sweep` returned. The bars of its `control` stand on a tinted ground.
     distances
-        Those to draw, a row of panels for each.
+        Those to draw, a row of panels for each. Your own from `sweep` go by their names.
     pooled
         True is the paper's Figure 6: a column per attack, and one bar for the plain and the
         extended intervals together. False is Figures 7 to 12: a column per extractor, and a bar per
@@ -175,15 +190,3 @@ def plot_shift(
         return _panels(table, distances, "attack", "extraction", (1.9, 1.45), ticks, title)
     width = 0.5 + 0.55 * table["attack"].nunique()
     return _panels(table, distances, "extraction", "attack", (width, 2), ticks, title)
-
-
-def shift_overview(table: pd.DataFrame, distances: Sequence[str] = HEADLINE) -> Figure:
-    """Figure 6."""
-    return plot_shift(table, distances, title="Figure 6")
-
-
-def shift_detail(table: pd.DataFrame, number: int) -> Figure:
-    """One of Figures 7 to 12."""
-    dataset, distances = APPENDIX_FIGURES[number]
-    rows = table[table["dataset"] == dataset]
-    return plot_shift(rows, distances, pooled=False, title=f"Figure {number}")

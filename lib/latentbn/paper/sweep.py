@@ -1,9 +1,10 @@
 """The paper's section 5.2: d(Pr(X_test in B), Pr(X_attack in B)) over a grid of abstractions B."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from latentbn.attacks.cached import attack_plan, attacked_images
 from latentbn.attacks.checks import require_one_array
 from latentbn.cache import Task, run_cached
 from latentbn.errors import InputError, require_choice, require_count, warn
-from latentbn.inputs.arrays import Inputs
+from latentbn.inputs.arrays import Inputs, spans
 from latentbn.models.fitted import fitting_rows
 from latentbn.models.forms import InputsLike, ModelLike, Portable, as_model, portable
 from latentbn.models.layers import raw_pixel_message, select_layers
@@ -23,16 +24,19 @@ from latentbn.models.protocol import Probe
 from latentbn.models.tap import activations
 from latentbn.paper import extraction as extract
 from latentbn.paper.abstraction import Abstraction
-from latentbn.paper.distances import distances
+from latentbn.paper.distances import DISTANCES, distances
 from latentbn.paper.extraction import fit_features
 from latentbn.paper.features import FeatureReader
+from latentbn.paper.intervals import encode
 from latentbn.paper.network import Discretised, fit_network
 from latentbn.progress import progress
 from latentbn.storage import Arrays
 
-MAX_FITTED = 20_000
+MAX_FITTED, ROWS_PER_TASK = 20_000, 10_000
 CONTROL = "clean"
 INTERVALS, STRATEGIES, EXTENDED = (5, 10), ("uniform", "quantile"), (False, True)
+KEYS = ["dataset", "extraction", "strategy", "n_intervals", "extended", "attack"]
+Distance = Callable[[np.ndarray, np.ndarray], float]
 
 
 def choices(name: str, value: Any) -> list[Any]:
@@ -87,6 +91,7 @@ def _fit_draw(model: Portable, x: Any, plan: dict[str, Any], seed: int) -> Array
 def _read_features(model: Portable, x: Any, plan: dict[str, Any], draws: list[Draw]) -> Arrays:
     form = as_model(model.load(), x=x)
     inputs, kinds = form.inputs(x), plan["extractions"]
+    form = form.tried_on(inputs)
     grid = list(product(draws, kinds, enumerate(select_layers(form, inputs.shape, plan["layers"]))))
     extractors = [extract.extractor_from(d.arrays, f"{kind}.{i}.") for d, kind, (i, _) in grid]
     probes = [Probe(layer, plan["pooling"]) for *_, (_, layer) in grid]
@@ -114,6 +119,7 @@ class Grid:
         extended: Any = EXTENDED,
         pooling: str | None = None,
         n_fit: int | None = None,
+        count_all: bool = False,
         seed: int = 0,
         dataset: str = "data",
     ) -> None:
@@ -129,6 +135,7 @@ class Grid:
         require_count("seed", seed, 0)
         self._form = as_model(self.model.load(), x=x_fit)
         self._fitting = inputs = self._form.inputs(x_fit)
+        self._form = self._form.tried_on(inputs)
         if n_fit is None:  # Runs on the same inputs would agree, and their intervals mean nothing.
             n_fit = min(MAX_FITTED, len(inputs) if runs == 1 else 2 * len(inputs) // 3)
         require_count("n_fit, the inputs that a run draws,", n_fit, 2, len(inputs))
@@ -143,7 +150,7 @@ class Grid:
             warn(message)
         self.plan: dict[str, Any] = {"layers": [layer.name for layer in chosen], "pooling": pooling}
         self.plan |= {"n_features": int(n_features), "extractions": kinds}
-        self._seeds, self._n_fit = range(seed, seed + runs), n_fit
+        self._seeds, self._n_fit, self._count_all = range(seed, seed + runs), n_fit, count_all
 
     def fitting_inputs(self, run: int) -> Any:
         """The inputs that a run is fitted on."""
@@ -168,36 +175,49 @@ class Grid:
             inputs.require_in_order("their changed copies")
         return _in_memory(inputs, slice(None))
 
+    def _features(self, sets: Iterable[Any]) -> list[np.ndarray]:
+        """Each set's features, as (inputs, runs, extractions, features)."""
+        arguments = ((self.model, x, self.plan, self.draws) for x in sets)
+        tasks = [Task("features", _read_features, it) for it in arguments]
+        return [found["features"] for found in run_cached(tasks, f"{self.dataset} features")]
+
+    @cached_property
+    def _all_features(self) -> np.ndarray:
+        parts = spans(len(self._fitting), ROWS_PER_TASK)
+        return np.concatenate(self._features(_in_memory(self._fitting, rows) for rows in parts))
+
     def network(self, run: int, extraction: str, discretisation: dict[str, Any]) -> Discretised:
         """The cuts and the fitted network of one abstraction."""
         features = self.draws[run].arrays[extraction]
-        return fit_network(features, len(self.plan["layers"]), **discretisation)
+        fitted = fit_network(features, len(self.plan["layers"]), **discretisation)
+        if self._count_all:
+            features = self._all_features[:, run, self.plan["extractions"].index(extraction)]
+            fitted.network.fit(encode(features, fitted.cuts))
+        return fitted
 
     def probabilities(
-        self, images: Mapping[Any, Any], extractions: Sequence[str] | None = None
+        self, images: Mapping[Any, Any]
     ) -> Iterator[tuple[dict[str, Any], dict[Any, np.ndarray]]]:
         """For each abstraction: its settings, and Pr(x in B) for each named set of inputs."""
-        plan = self.plan | {"extractions": list(extractions or self.plan["extractions"])}
-        tasks = [
-            Task("features", _read_features, (self.model, x, plan, self.draws))
-            for x in images.values()
-        ]
-        results = run_cached(tasks, f"{self.dataset} features")
-        kinds = list(enumerate(plan["extractions"]))
+        sets, kinds = self._features(images.values()), list(enumerate(self.plan["extractions"]))
         grid = list(product(range(len(self.draws)), kinds, self.discretisations))
         for run, (number, kind), discretisation in progress(grid, f"{self.dataset} networks"):
             fitted = self.network(run, kind, discretisation)
-            found = (fitted.probability(result["features"][:, run, number]) for result in results)
+            found = (fitted.probability(features[:, run, number]) for features in sets)
             settings = {"dataset": self.dataset, "run": run, "extraction": kind} | discretisation
             yield settings, dict(zip(images, found, strict=True))
 
-    def distances(self, clean: Any, shifted: Mapping[str, Any]) -> pd.DataFrame:
+    def distances(
+        self, clean: Any, shifted: Mapping[str, Any], own: Mapping[str, Distance] | None = None
+    ) -> pd.DataFrame:
         """The table of `sweep`. A shifted set stands for as many first rows of `clean`."""
         rows, blind = [], 0
         for settings, found in self.probabilities({None: clean, **shifted}):
             blind += not found[None].any()
             for name, x in shifted.items():
-                measured = distances(found[None][: len(x)], found[name]).to_dict()
+                pair = found[None][: len(x)], found[name]
+                measured = distances(*pair).to_dict()
+                measured |= {key: _own_distance(key, f, *pair) for key, f in (own or {}).items()}
                 rows.append(settings | {"attack": name, "n_inputs": len(x)} | measured)
         if blind:
             warn(
@@ -205,6 +225,21 @@ class Grid:
                 "say nothing. Fit on more inputs, or use fewer features or intervals."
             )
         return pd.DataFrame(rows)
+
+
+def _own_distance(name: str, distance: Distance, clean: np.ndarray, shifted: np.ndarray) -> float:
+    """A user's function gets copies, since it may sort them in place."""
+    value = distance(clean.copy(), shifted.copy())
+    if not isinstance(value, Real):
+        raise InputError(f"The distance {name!r} must return one number, not {value!r:.80}.")
+    return float(value)
+
+
+def _require_distances(own: Any) -> None:
+    if not isinstance(own, Mapping) or not all(map(callable, own.values())):
+        raise InputError("distances must be a dict from names to functions (p_clean, p_shifted).")
+    if taken := set(own) & {*KEYS, *DISTANCES, "run", "n_inputs", "rescaled", "hue"}:
+        raise InputError(f"{min(taken)!r} is a column of the table already. Rename that distance.")
 
 
 def sweep(
@@ -220,6 +255,7 @@ def sweep(
     runs: int = 5,
     *,
     control: InputsLike | None = None,
+    distances: Mapping[str, Distance] | None = None,
     **options: Any,
 ) -> pd.DataFrame:
     """The table behind Figures 6 to 12: how far attacks move the inputs' probabilities.
@@ -247,10 +283,15 @@ def sweep(
     control
         As many other clean inputs as `x_clean` has. They get the attack name "clean", and show
         what the distances give where nothing has shifted.
+    distances
+        Your own by name, each a function `(p_clean, p_shifted)` of two vectors of probabilities
+        that returns a number. Each becomes a column, which `plot_shift` can draw.
     **options
         `strategy` and `extended` take one value or several, and `pooling` one. `n_fit` is the
         number of rows that a run draws: by default two thirds, or all for a single run, and at most
-        20,000. `seed` is 0 by default, and `dataset` is a name for the table.
+        20,000. With `count_all=True` those fit only the extractors and cuts, and the tables are
+        counted on all of `x_fit`, as in the authors' scripts. `seed` is 0 by default, and `dataset`
+        is a name for the table.
 
     Returns
     -------
@@ -272,6 +313,7 @@ def sweep(
     plan = attack_plan((() if shifted else ATTACKS) if attacks is None else attacks)
     if not isinstance(shifted, Mapping | None):
         raise InputError("shifted must be a dict from names to changed copies of x_clean.")
+    _require_distances({} if distances is None else distances)
     grid = Grid(model, x_fit, layers, n_features, n_intervals, extractions, runs, **options)
     clean = grid.checked(x_clean, paired=bool(shifted))
     own = {str(name): grid.checked(x, paired=True) for name, x in (shifted or {}).items()}
@@ -297,4 +339,4 @@ def sweep(
     if plan and isinstance(clean, Inputs):
         require_one_array(clean.shape)
     moved = {name: attacked_images(grid.model, name, clean, **plan[name]) for name in plan}
-    return grid.distances(clean, moved | own)
+    return grid.distances(clean, moved | own, distances)

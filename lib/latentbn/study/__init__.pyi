@@ -68,7 +68,10 @@ from latentbn.paper.sensitivity_figures import (
     probability_distributions as probability_distributions,
     weight_heatmaps as weight_heatmaps,
 )
-from latentbn.paper.shift_figures import APPENDIX_GROUPS as APPENDIX_GROUPS
+from latentbn.paper.shift_figures import (
+    APPENDIX_GROUPS as APPENDIX_GROUPS,
+    discretisation_colour as discretisation_colour,
+)
 from latentbn.paper.sweep import Grid as Grid, discretisations as discretisations
 from latentbn.progress import progress as progress
 from latentbn.report.sources import open_inputs as open_inputs

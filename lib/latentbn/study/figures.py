@@ -13,7 +13,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
 
 from latentbn.drawing import COLOURS, DATASET_TITLES, PALETTE, panels, shared_legend
-from latentbn.paper.shift_figures import KEYS, hue_colours, prepared
+from latentbn.paper.shift_figures import hue_colours, prepared
+from latentbn.paper.sweep import KEYS
 from latentbn.study.experiments.verdicts import intervals
 
 _COLOURS = {True: PALETTE[0], False: PALETTE[3]}

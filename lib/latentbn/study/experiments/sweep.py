@@ -18,7 +18,7 @@ from latentbn.study.data.published import rescaled
 
 N_FEATURES = 3
 DISCRETISATIONS = discretisations()
-PAPER_SETUP: dict[str, Any] = {"implementation": "art_compiled", "output": "softmax"}
+PAPER_SETUP: dict[str, Any] = {"implementation": "art_2021", "output": "softmax"}
 # ART's DeepFool differentiates a whole batch until its last image flips.
 _STOCK_SETTINGS = {"deepfool": {"batch_size": 4}}
 SAME_SHARE = 0.99
