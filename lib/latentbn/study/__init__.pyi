@@ -75,11 +75,6 @@ from latentbn.paper.shift_figures import (
 from latentbn.paper.sweep import Grid as Grid, discretisations as discretisations
 from latentbn.progress import progress as progress
 from latentbn.report.sources import open_inputs as open_inputs
-from latentbn.study.benchmarks import (
-    foolbox_peer as foolbox_peer,
-    measure as measure,
-    speed as speed,
-)
 from latentbn.study.benchmarks.measure import measured as measured
 from latentbn.study.data import paths as paths
 from latentbn.study.data.datasets import (
@@ -189,9 +184,9 @@ from latentbn.study.running.notebook import (
     stale as stale,
 )
 from latentbn.study.running.subjects import subject_of as subject_of, subjects as subjects
-from latentbn.svm.likelihood import (
+from latentbn.svm.laplace import (
     trigonometric_likelihood as trigonometric_likelihood,
     trigonometric_loss as trigonometric_loss,
 )
-from latentbn.svm.ranking.fit import group_strengths as group_strengths
+from latentbn.svm.ranking.samples import group_strengths as group_strengths
 from latentbn.svm.selector import default_learner as default_learner
