@@ -100,7 +100,7 @@ def test_a_wrong_decimal_mark_does_not_turn_numbers_into_levels(rank, table):
 
 
 def test_a_long_table_with_categories_gaps_and_text_needs_only_the_target(rank, monkeypatch):
-    monkeypatch.setattr("latentbn.svm.ranking.held_out.sample_size", lambda _: 400)  # to save time
+    monkeypatch.setattr("latentbn.svm.ranking.samples.sample_size", lambda _: 400)  # to save time
     status, out, err = rank(tables.churn_table(seed=100), target=tables.TARGET)
     ranking = pd.read_csv(io.StringIO(out), index_col="feature")
     assert status == 0 and set(ranking.index) == {*tables.DRIVERS, *tables.NOISE}

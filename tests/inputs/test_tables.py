@@ -41,7 +41,7 @@ SAME_TABLE = {
     "separator line": "sep=;\n" + GERMAN,
     "windows": CLEAN.replace("\n", "\r\n") + "\x1a",
     "old mac": CLEAN.replace("\n", "\r").rstrip(),
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
     "title": "Survey\n" + CLEAN,
     "title with commas": "Survey, north, spring\n\n" + CLEAN,
     "padded title": "Survey 2024;;\n;;\n" + GERMAN,
@@ -76,14 +76,24 @@ def test_guesses_come_with_a_warning(read, content, note):
         assert read(content).to_dict("list") == EXPECTED
 
 
-def test_other_scripts_in_a_legacy_encoding(read):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["温度", "−", "∞", "é", "µ±", "😀"])
+def test_unicode_is_never_taken_for_a_code_page(read, name, encoding):
+    assert list(read(f"{name};b\n1;2\n".encode(encoding))) == [name, "b"]
+
+
+@pytest.mark.parametrize("n_rows", [2, 2000])
+@pytest.mark.parametrize("names", ["âge;durée", "año;€", "temp °C;m²"])
+def test_a_few_western_letters_are_enough(read, names, n_rows):
     with pytest.warns(LatentbnWarning, match="not UTF-8"):
-        table = read("температура воздуха;состояние\n1;хорошее\n2;плохое\n".encode("cp1251"))
-    assert table["температура воздуха"].tolist() == [1, 2]
+        table = read((names + "\n12;7" * n_rows).encode("cp1252"))
+    assert list(table) == names.split(";")
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize(("name", "encoding"), [("długość", "cp1250"), ("温度", "gbk")])
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("długość", "cp1250"), ("вид", "cp1251"), ("é", "utf-16-le")]
+)
 def test_a_named_encoding_is_not_guessed(read, name, encoding):
     content = f"{name};b\n1;2\n".encode(encoding)
     assert list(read(content, encoding=encoding)) == [name, "b"]
@@ -174,6 +184,7 @@ def test_a_class_called_total_is_no_footer(read):
         ("a\n1,5\n2,25\n", "line 2: '1,5' may be one number or two"),
         (b"PK\x03\x04 sheet", "save it as CSV"),
         (bytes(range(256)), "binary"),
+        (CLEAN.encode("utf-16-be"), "name its encoding"),
         (CLEAN.encode("utf-16")[:-1], "damaged"),
     ],
 )

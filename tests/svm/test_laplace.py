@@ -9,8 +9,7 @@ from sklearn.metrics import log_loss
 
 from latentbn.errors import InputError
 from latentbn.svm import GaussianKernel, LinearKernel, negative_log_evidence
-from latentbn.svm.laplace import LatentPosterior
-from latentbn.svm.likelihood import positive_probability, trigonometric_loss
+from latentbn.svm.laplace import LatentPosterior, positive_probability, trigonometric_loss
 
 # The six-point and Ripley values were computed apart from this package.
 X = np.array([[-2, 0], [-1, 1], [0.5, -1], [0, 0.5], [1.5, 0], [2.5, 2]])

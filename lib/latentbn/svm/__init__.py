@@ -1,7 +1,7 @@
 """The Bayesian support vector classifier of Chu, Keerthi, Ong and Ghahramani, and its selector.
 
-`kernels` and `likelihood` are the model, `laplace` fits it at fixed hyperparameters, `posterior`
-fits those, and `ranking` applies it all to a table. `__init__.pyi` lists the public names.
+`kernels` is the prior, `laplace` adds the likelihood at fixed hyperparameters, `posterior` fits
+those, and `ranking` applies it all to a table. `__init__.pyi` lists the public names.
 """
 
 import latentbn

@@ -11,8 +11,7 @@ from scipy.stats import norm
 
 from latentbn.progress import progress
 from latentbn.svm.kernels import Kernel
-from latentbn.svm.laplace import LatentPosterior, negative_log_evidence
-from latentbn.svm.likelihood import positive_probability
+from latentbn.svm.laplace import LatentPosterior, negative_log_evidence, positive_probability
 
 FIRST_STEP, LARGEST_STEP, SMALLEST_STEP = 0.3, 1.0, 1e-3
 GROWTH, SHRINKAGE = 1.2, 0.5

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from latentbn.errors import InputError, spelt, warn
-from latentbn.inputs.tables.numbers import is_missing, is_number
+from latentbn.inputs.tables.cells import is_missing, is_number
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # the first wins a tie; a space stands for any run of them
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000

@@ -1,6 +1,5 @@
 """Read a CSV file as people and spreadsheets save it. All tables enter the package here."""
 
-import codecs
 import io
 import math
 import re
@@ -16,20 +15,20 @@ import pandas as pd
 from charset_normalizer import from_bytes
 
 from latentbn.errors import InputError, spelt, warn
-from latentbn.inputs.tables import numbers
+from latentbn.inputs.tables.cells import (
+    MARKS,
+    is_ambiguous,
+    is_missing,
+    is_number,
+    marks_shown,
+    parse_number,
+)
 from latentbn.inputs.tables.layout import Layout, find_layout
-from latentbn.inputs.tables.numbers import MARKS, marks_shown, parse_number
 
 _NO_MARK = "\x01"  # as pandas' decimal mark, it leaves every fraction as text for a closer look
 _SETTLING = re.compile(r".*\..*|[$£¥₹]\d+")
 MAX_BYTES = 4 * 10**9
-_PROBE_BYTES = 1 << 16
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark it starts with
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or ZIP archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -67,11 +66,7 @@ def read_table(
         distinct = {number: texts[number].dropna().unique() for number in unsure}
         shown = {number: set(marks_shown(cells)) for number, cells in distinct.items()}
         # A column of text, such as answers of the form "1,2", says nothing about numbers.
-        numeric = [
-            n
-            for n in unsure
-            if all(numbers.is_number(c) or numbers.is_missing(c) for c in distinct[n])
-        ]
+        numeric = [n for n in unsure if all(is_number(c) or is_missing(c) for c in distinct[n])]
         in_file = set(mark or "").union(*(shown[number] for number in numeric))
         for number in unsure:
             marks = {decimal} if decimal else shown[number] or in_file
@@ -99,7 +94,7 @@ def _likely_mark(layout: Layout) -> str | None:
     # Between commas 1.234 is a plain decimal. A quoted "1,234" proves nothing, unless it stands
     # beside such a decimal, or beside a whole amount such as $349.
     if not shown and layout.separator == ",":
-        found = list(filter(numbers.is_number, cells))
+        found = list(filter(is_number, cells))
         is_open = any("," in it for it in found) and not any(map(_SETTLING.fullmatch, found))
         return None if is_open else "."
     return shown.pop() if len(shown) == 1 else None
@@ -139,14 +134,14 @@ def _parse(path: Path, layout: Layout, **options: Any) -> pd.DataFrame:
 def _convert(path: Path, texts: pd.Series, marks: set[str]) -> pd.Series:
     """The column as numbers if every cell is one or is missing, else as trimmed text."""
     texts = texts.str.strip().replace("", np.nan) if texts.notna().any() else texts
-    cells = [cell for cell in texts.dropna().unique() if not numbers.is_missing(cell)]
+    cells = [cell for cell in texts.dropna().unique() if not is_missing(cell)]
     values: dict[str, float] = {}
     for cell in cells:
         value = parse_number(cell, max(marks, default="."))
         if value is None:
             return texts.infer_objects()
         values[cell] = value
-    if len(marks) != 1 and (cell := next(filter(numbers.is_ambiguous, cells), None)):
+    if len(marks) != 1 and (cell := next(filter(is_ambiguous, cells), None)):
         point, comma = (parse_number(cell, mark) for mark in MARKS)
         raise InputError(
             f"{path}, line {(texts == cell).idxmax()}, column {texts.name!r}: {cell!r} may mean "
@@ -163,33 +158,31 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
     for signature, kind in _OTHER_FORMATS.items():
         if content.startswith(signature):
             raise InputError(f"{path} is {kind}, not text. Unpack it or save it as CSV.")
-    try:
-        lines = _decode(content, encoding) if encoding else _decode_detected(path, content)
-    except LookupError as error:
-        raise InputError(
-            f"Unknown {spelt('encoding')} {encoding!r}. Try cp1252 or utf-8."
-        ) from error
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text. Give another {spelt('encoding=')}."
-        ) from error
+    lines = io.StringIO(_decode(path, content, encoding), newline=None)
     # Files joined end to end have byte-order marks inside; DOS programs end a file with Ctrl-Z.
     return [line.strip("\ufeff\x1a") for line in lines]
 
 
-def _decode_detected(path: Path, content: bytes) -> list[str]:
-    # No single call of charset-normalizer or chardet will do: both misread short Western headers.
-    encoding = _unicode_encoding(content[:_PROBE_BYTES])
-    if encoding == "utf-8" and b"\0" in content:
-        raise InputError(f"{path} holds binary data, not text. Save the table as CSV.")
-    try:
-        return _decode(content, encoding)
-    except UnicodeError as error:
-        if encoding != "utf-8":
-            raise InputError(f"{path} is damaged {encoding} text. Save it again.") from error
-    encoding = _legacy_encoding(content)
-    warn(f"{path} is not UTF-8 and was read as {encoding}. If wrong, give {spelt('encoding=')}.")
-    return _decode(content, encoding, errors="replace")
+def _decode(path: Path, content: bytes, encoding: str | None) -> str:
+    option = spelt("encoding=")
+    if encoding:
+        try:
+            return content.decode(encoding)
+        except LookupError as error:
+            raise InputError(f"Unknown encoding {encoding!r}. Try cp1252 or utf-8.") from error
+        except UnicodeError as error:
+            raise InputError(f"{path} is not {encoding} text. Give another {option}.") from error
+    # Its statistics are made for prose, and misread even UTF-8 tables. Given one character to
+    # judge by, it takes the first encoding that fits the byte-order mark and decodes everything.
+    text = from_bytes(content, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
+    if text is None or "\0" in str(text):
+        raise InputError(
+            f"{path} is damaged, binary, or in a rare encoding. Save it as CSV in UTF-8, or name "
+            f"its encoding with {option}."
+        )
+    if text.encoding == "cp1252" and not content.isascii():
+        warn(f"{path} is not UTF-8 and was read as cp1252. If that is wrong, give {option}.")
+    return str(text)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -202,31 +195,3 @@ def _read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-
-
-def _decode(content: bytes, encoding: str, errors: str = "strict") -> list[str]:
-    return io.TextIOWrapper(io.BytesIO(content), encoding, errors, newline=None).readlines()
-
-
-def _unicode_encoding(head: bytes) -> str:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows itself by the zero byte beside each digit and separator.
-    even, odd = head[::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 40:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
-
-
-def _legacy_encoding(content: bytes) -> str:
-    # A few accents are too little for statistics, and mostly come from Windows in the West.
-    # Other scripts show as long runs of high bytes.
-    run = re.search(rb"[\x80-\xff]{4}", content)
-    if run is None:
-        return "cp1252"
-    start = content.rfind(b"\n", 0, run.start()) + 1
-    lines = content[start : start + _PROBE_BYTES].splitlines()
-    foreign = [line for line in lines[:-1] or lines if not line.isascii()]
-    guess = from_bytes(b"\n".join(foreign)).best()
-    return guess.encoding if guess else "cp1252"

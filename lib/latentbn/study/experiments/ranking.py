@@ -22,7 +22,6 @@ from sklearn.preprocessing import TargetEncoder
 from latentbn.progress import progress
 from latentbn.study.benchmarks.measure import measured
 from latentbn.study.data.tables import DRIVERS, NOISE, TARGET, LabelledTable, churn_table
-from latentbn.svm.ranking.rank import UNRELIABLE
 from latentbn.svm.selector import default_learner
 
 
@@ -124,7 +123,7 @@ def run_command(table: pd.DataFrame) -> pd.DataFrame:
     if process.returncode:
         raise RuntimeError(f"latentbn rank failed: {notes}")
     return pd.read_csv(io.BytesIO(output)).assign(
-        warned=UNRELIABLE in notes, cpu_seconds=seconds, peak_gb=peak / 1e9
+        warned="than chance" in notes, cpu_seconds=seconds, peak_gb=peak / 1e9
     )
 
 

@@ -2,6 +2,6 @@
 
 from latentbn.svm.ranking.columns import usable_columns
 from latentbn.svm.ranking.encoding import TableEncoder
-from latentbn.svm.ranking.rank import Ranking, Selection, rank_columns
+from latentbn.svm.ranking.rank import Ranking, rank_columns
 
-__all__ = ["Ranking", "Selection", "TableEncoder", "rank_columns", "usable_columns"]
+__all__ = ["Ranking", "TableEncoder", "rank_columns", "usable_columns"]

@@ -8,10 +8,17 @@ import pandas as pd
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
 from latentbn.errors import InputError, listed, spelt, warn
-from latentbn.inputs.tables.features import find_column, is_id, is_quantity, mixed_marks
-from latentbn.inputs.tables.numbers import is_missing, is_number, marks_shown
+from latentbn.inputs.tables.cells import (
+    find_column,
+    is_id,
+    is_missing,
+    is_number,
+    is_quantity,
+    marks_shown,
+    mixed_marks,
+)
 from latentbn.svm.ranking.encoding import MAX_LEVELS, as_text
-from latentbn.svm.ranking.held_out import FEWEST_FITS
+from latentbn.svm.ranking.samples import FEWEST_FITS
 
 FEW_LEVELS = 12  # such as "0", "1", "2" and "3+", which are levels and not damaged numbers
 FEW_QUANTITIES = 30  # such as "1 year" and "2 years"

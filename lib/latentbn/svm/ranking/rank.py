@@ -1,4 +1,4 @@
-"""The slides' forward selection, a whole column at a time."""
+"""Rank a table's columns, and run the slides' forward selection a whole column at a time."""
 
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
@@ -12,9 +12,8 @@ from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from latentbn.errors import InputError, require_count, spelt, warn
 from latentbn.progress import progress
 from latentbn.svm.classifier import MAX_ROWS, BayesianSVC
-from latentbn.svm.ranking import columns, held_out
+from latentbn.svm.ranking import columns, samples
 from latentbn.svm.ranking.encoding import TableEncoder
-from latentbn.svm.ranking.fit import SampleFit
 from latentbn.svm.selector import default_learner, forward_search
 
 N_ROWS, N_FOLDS, PATIENCE = 2_000, 5, 10
@@ -22,7 +21,6 @@ N_ROWS, N_FOLDS, PATIENCE = 2_000, 5, 10
 TRIMMED = 0.2
 FAR = 10  # times the middle half of a column's distinct values, as its standard deviation
 SECONDS_PER_FIT = 0.7  # of 1,000 rows
-UNRELIABLE = "no better than chance"  # A benchmark looks for it in the command's notes.
 
 
 class Selection(NamedTuple):
@@ -38,13 +36,13 @@ def select_columns(
 ) -> Selection:
     """Keep the fewest leading columns of `ordered` with which an RBF SVM does about its best."""
     # The score weighs all classes alike, so a class must be large enough to be in every fold.
-    classes = [rows for rows in held_out.shuffled_classes(codes, random) if len(rows) >= N_FOLDS]
+    classes = [rows for rows in samples.shuffled_classes(codes, random) if len(rows) >= N_FOLDS]
     if len(classes) < 2:
         raise InputError(
             f"The selection needs two classes of at least {N_FOLDS} rows. Add rows, or rank "
             "without it."
         )
-    rows = held_out.stratified_sample(classes, N_ROWS)
+    rows = samples.stratified_sample(classes, N_ROWS)
     encoder = TableEncoder()
     x = encoder.fit_transform(ordered.iloc[rows])
     learner, grid = default_learner()
@@ -73,7 +71,7 @@ class Ranking:
     @property
     def beats_chance(self) -> bool:
         """Whether the classifier has learnt anything. If not, the ranking may be noise."""
-        return self.p_value <= held_out.LEVEL
+        return self.p_value <= samples.LEVEL
 
     def summary(self) -> str:
         """What was sampled and how well it predicts, in a few lines."""
@@ -82,7 +80,7 @@ class Ranking:
             f"Averaged {len(self.fits)} fits, each on a stratified sample of "
             f"{self.n_sampled:,} of the {self.n_rows:,} rows.",
             f"Held-out AUC {self.score:.3f} on {self.n_held_out:,} rows, where chance is "
-            f"{held_out.CHANCE}. Better than their shuffled copies: {passed} of "
+            f"{samples.CHANCE}. Better than their shuffled copies: {passed} of "
             f"{len(self.table)} columns.",
         ]
         if chosen := self.selection:
@@ -146,33 +144,33 @@ def rank_columns(
     features, codes = _features_and_codes(table, target, ignore, keep)
     if max_samples is not None:
         require_count("max_samples", max_samples, least=int(codes.max()) + 1)
-    size = max_samples or held_out.sample_size(features.shape[1])
+    size = max_samples or samples.sample_size(features.shape[1])
     if min(size, len(codes)) > MAX_ROWS:
         raise InputError(
             f"A fit takes at most {MAX_ROWS:,} rows. Lower {spelt('max_samples')}, or leave it out."
         )
     model = BayesianSVC(kernel, n_starts=n_starts, random_state=random_state % 2**32)
     random = np.random.default_rng(random_state)
-    plan, relevances, trials = held_out.splits(codes, size, random), [], []
+    plan, relevances, trials = samples.splits(codes, size, random), [], []
     _warn_of_far_values(features)
     if on_start and (sentence := _duration(plan, codes.max() + 1, features.shape[1], n_starts)):
         on_start(sentence)
     for sample, unseen in progress(plan, "Samples"):
-        fit = SampleFit(model, features.iloc[sample], codes[sample], np.bincount(codes))
+        fit = samples.SampleFit(model, features.iloc[sample], codes[sample], np.bincount(codes))
         relevances.append(fit.relevances)
         if len(unseen):
             rows = features.iloc[unseen]
-            trials.append(held_out.held_out_trial(fit, rows, codes[unseen], random))
+            trials.append(samples.held_out_trial(fit, rows, codes[unseen], random))
 
     fits = pd.DataFrame(relevances, columns=features.columns)
-    ranked = _best_first(fits, held_out.beats_shuffled(trials, features.shape[1]))
+    ranked = _best_first(fits, samples.beats_shuffled(trials, features.shape[1]))
     selection = select_columns(features[ranked["feature"]], codes, random) if select else None
     if selection:
         ranked["selected"] = ranked["feature"].isin(selection.columns)
     ranking = Ranking(
         ranked,
         fits,
-        *held_out.held_out_score(trials),
+        *samples.held_out_score(trials),
         n_rows=len(codes),
         n_sampled=max(len(split.sample) for split in plan),
         n_held_out=sum(len(split.held_out) for split in plan),
@@ -180,8 +178,8 @@ def rank_columns(
     )
     if not ranking.beats_chance:
         warn(
-            f"As far as {ranking.n_held_out:,} held-out rows can tell, the classifier is "
-            f"{UNRELIABLE} (p = {ranking.p_value:.2g}), so do not trust this ranking. Check the "
+            f"As far as {ranking.n_held_out:,} held-out rows can tell, the classifier is no better "
+            f"than chance (p = {ranking.p_value:.2g}), so do not trust this ranking. Check the "
             "target, or add rows or other columns."
         )
     return ranking

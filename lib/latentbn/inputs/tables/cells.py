@@ -1,20 +1,87 @@
-"""Pick a table's feature columns, and refuse cells that hold no finite number."""
+"""Numbers as people spell them, and which of a table's columns hold numbers that are features."""
 
 import difflib
+import math
 import re
-from collections.abc import Collection
+import unicodedata
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from latentbn.errors import InputError, spelt, warn
-from latentbn.inputs.tables.numbers import is_missing, is_number, marks_shown
 
+MARKS = (".", ",")
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "-nan", "<na>", "null", "none", "?", ".", "-", "--", "–", "—"}
+    | {"\\n", "#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!"}
+)
+_WORDS = {"true": 1.0, "false": 0.0, "inf": math.inf, "infinity": math.inf, "∞": math.inf}
+_DECORATED = re.compile(
+    r"(?P<before>[-+]?) ?[$€£¥₹]? ?(?P<sign>[-+]?)"
+    r"(?P<body>.+?) ?[$€£¥₹]? ?(?P<percent>%?)(?P<after>-?)"
+)
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|uuid|guid)$|^id[\W_])|[a-z](Id|ID)$")
 _COUNTER_NAME = re.compile(r"#|index|idx|row|row[ _]?names?|n[or]\.?|key|unnamed: \d+", re.I)
 _QUANTITY = re.compile(r"[<>~]? ?-?\d+([.,]\d+ ?| )[^\d\s]{0,6}")  # such as "1.5 kg"
 _SHORTEST_COUNT = 10  # fewer rows than this may count upwards by chance
+
+
+def _unsigned(mark: str, other: str) -> re.Pattern[str]:
+    # Groups of two before the last three are the Indian way.
+    grouped = rf"[1-9]\d{{0,2}}(?P<group>[{other} '’])(?:\d{{2,3}}(?P=group))*\d{{3}}"
+    return re.compile(rf"(?:(?:{grouped}|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?")
+
+
+_UNSIGNED = {".": _unsigned(".", ","), ",": _unsigned(",", ".")}
+
+
+def is_missing(cell: str) -> bool:
+    """Whether the cell is empty or a usual sign for "no value"."""
+    return cell.strip().lower() in MISSING
+
+
+def parse_number(cell: str, mark: str) -> float | None:
+    """The cell's value when `mark` is the decimal mark, or None if it is then no number."""
+    text = unicodedata.normalize("NFKC", cell) if not cell.isascii() else cell
+    text = text.strip().lower().replace("−", "-").replace("–", "-")
+    # Spreadsheets protect a number from reformatting as '12 or ="12".
+    text = text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    parts = _DECORATED.fullmatch(text)
+    if parts is None or len(sign := parts["before"] + parts["sign"] + parts["after"]) > 1:
+        return None
+    body = parts["body"]
+    if body in _WORDS:
+        value = _WORDS[body]
+    elif digits := _UNSIGNED[mark].fullmatch(body):
+        value = float(body.replace(digits["group"] or " ", "").replace(mark, "."))
+    else:
+        return None
+    return (-value if sign == "-" else value) / (100 if parts["percent"] else 1)
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell is a number under either decimal mark."""
+    return cell.isdecimal() or any(parse_number(cell, mark) is not None for mark in MARKS)
+
+
+def is_ambiguous(cell: str) -> bool:
+    """Whether the cell, like 1,234, is a different number under each decimal mark."""
+    point, comma = (parse_number(cell, mark) for mark in MARKS)
+    return point is not None and comma is not None and point != comma
+
+
+def marks_shown(cells: Iterable[str]) -> list[str]:
+    """For each cell that is a number under one decimal mark only, that mark."""
+    shown = []
+    for cell in cells:
+        if "." in cell or "," in cell:
+            fitting = [mark for mark in MARKS if parse_number(cell, mark) is not None]
+            shown += fitting if len(fitting) == 1 else []
+    return shown
 
 
 def find_column(table: pd.DataFrame, name: str) -> str:

@@ -5,11 +5,11 @@ from sklearn.metrics import roc_auc_score
 
 from latentbn.errors import InputError
 from latentbn.svm import BayesianSVC, GaussianKernel, negative_log_evidence
-from latentbn.svm.ranking.fit import group_strengths
-from latentbn.svm.ranking.held_out import (
+from latentbn.svm.ranking.samples import (
     DEPENDENCE,
     HeldOutTrial,
     class_quotas,
+    group_strengths,
     held_out_score,
     splits,
 )
