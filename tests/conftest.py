@@ -108,7 +108,7 @@ def cli(tmp_path, monkeypatch, capsys):
 def plain_page(monkeypatch):
     """Drawing the report takes most of a small analysis's time."""
     monkeypatch.setattr(
-        "latentbn.report.analysis.render_report",
+        "latentbn.report.analyzing.render_report",
         lambda found: render("base.html.jinja", found.title),
     )
 

@@ -86,7 +86,7 @@ def test_only_the_commands_own_code_writes_a_flag_into_a_message():
                 whole_commands = {
                     "formats.py": {"--activations", "--output_format"},
                     "checking.py": {"--model"},
-                    "decisions_page.py": {"--max-drop"},
+                    "analysis_page.py": {"--max-drop", "--labels"},
                     "records.py": {"--seed"},
                     "ranking.py": {"--target"},
                 }

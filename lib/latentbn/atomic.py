@@ -1,11 +1,18 @@
-"""Replace files and folders whole: a reader sees the old or the new, and no input is lost."""
+"""Write files whole, and neither lose nor expose anything of the user's.
 
+One rule holds for all that is written: a file is replaced only if we wrote it and it is unchanged
+(`OwnFiles`), or if the user named it as this output and it is no input (`require_output_file`).
+"""
+
+import hashlib
 import os
 import re
 import shutil
+import stat
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -21,9 +28,9 @@ def _remove(path: Path) -> None:
 
 
 @contextmanager
-def scratch_path(target: Path, suffix: str = "") -> Iterator[Path]:
+def scratch_path(target: Path) -> Iterator[Path]:
     """Yield a free hidden name beside `target`, and remove whatever has that name afterwards."""
-    partial = target.with_name(f".partial-{os.getpid()}-{uuid.uuid4().hex}{suffix}")
+    partial = target.with_name(f".partial-{os.getpid()}-{uuid.uuid4().hex}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -43,17 +50,48 @@ def scratch_path(target: Path, suffix: str = "") -> Iterator[Path]:
         _remove(partial)
 
 
+def _allowed_mode(scratch: Path, sources: Collection[Path]) -> int:
+    """The permissions that let nobody read who cannot read all the files in `sources`."""
+    folders = {folder.resolve() for folder in {source.parent for source in sources}}
+    # A folder that also holds the output guards it as well.
+    doors = {door for it in folders for door in (it, *it.parents)} - {*scratch.resolve().parents}
+    needed = [(source.stat(), stat.S_IROTH) for source in sources]
+    needed += [(door.stat(), stat.S_IXOTH) for door in doors]
+    closed = [(found, bit << 3) for found, bit in needed if not found.st_mode & bit]
+    if not closed:
+        return 0o777
+    group = scratch.stat().st_gid
+    return 0o770 if all(it.st_mode & bit and it.st_gid == group for it, bit in closed) else 0o700
+
+
+def move_in(scratch: Path, folder: Path, sources: Collection[Path] = (), last: str = "") -> None:
+    """Move all that `scratch` holds into `folder`, and the file called `last` after the others.
+
+    A file that is replaced keeps its mode, but none is more readable than its `sources`.
+    """
+    allowed = _allowed_mode(scratch, sources)
+    for path in sorted(scratch.rglob("*"), key=lambda path: (path.name == last, path)):
+        if path.is_file():
+            target = folder / path.relative_to(scratch)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # Some disks have no modes.
+                path.chmod((target if target.exists() else path).stat().st_mode & allowed)
+            path.replace(target)
+
+
 @contextmanager
-def atomic_path(target: str | Path) -> Iterator[Path]:
-    """Yield a temporary path with the target's suffix; it replaces the target on success."""
-    with scratch_path(Path(target).absolute(), Path(target).suffix) as partial:
-        yield partial
-        partial.replace(target)
+def atomic_path(target: str | Path, sources: Collection[Path] = ()) -> Iterator[Path]:
+    """Yield a private path with the target's name. On success, it is moved in as the target."""
+    target = Path(target).absolute()
+    with scratch_path(target) as scratch:
+        scratch.mkdir(0o700)
+        yield scratch / target.name
+        move_in(scratch, target.parent, sources)
 
 
-def write_text(target: str | Path, text: str) -> None:
+def write_text(target: str | Path, text: str, sources: Collection[Path] = ()) -> None:
     """Replace a file by `text`, in UTF-8."""
-    with atomic_path(target) as partial:
+    with atomic_path(target, sources) as partial:
         partial.write_text(text, encoding="utf-8")
 
 
@@ -76,6 +114,72 @@ def require_output_file(option: str, target: Path | None, inputs: Iterable[str |
             raise InputError(
                 f"{option} {target} would overwrite the input {source}. Give another file name."
             )
+
+
+def checksum(path: Path) -> str | None:
+    """A file's SHA-256, or None if there is no such file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@dataclass(frozen=True)
+class OwnFiles:
+    """The files in `folder` that we wrote for one `purpose`, known by a hidden list of checksums.
+
+    A checksum is listed before its file is moved in, so the list is right wherever a run stops.
+    `known` has checksums from elsewhere, and `remedy` ends the refusal of any other file.
+    """
+
+    folder: Path
+    purpose: str
+    remedy: str
+    known: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def record(self) -> Path:
+        """The list, with a line of a checksum and a name for each file that was written."""
+        return self.folder / f".{self.purpose}.sha256"
+
+    def names(self) -> set[str]:
+        """Those that are unchanged."""
+        text = self.record.read_text("utf-8", "replace") if self.record.is_file() else ""
+        listed = {(line[66:], line[:64]) for line in text.splitlines()} | {*self.known.items()}
+        present = {name for name, _ in listed if name and Path(name).name == name}
+        now = {name: checksum(self.folder / name) for name in present}
+        return {name for name, found in now.items() if found and (name, found) in listed}
+
+    def foreign(self, names: Iterable[str]) -> list[str]:
+        """Those of `names` that something else has taken."""
+        own = self.names()
+        return [name for name in names if name not in own and os.path.lexists(self.folder / name)]
+
+    def require_free(self, names: Iterable[str]) -> None:
+        """Refuse to replace anything else."""
+        if taken := self.foreign(names):
+            raise InputError(
+                f"{self.folder / taken[0]} exists, and has been edited or is not known to be "
+                f"ours. {self.remedy}"
+            )
+
+    @contextmanager
+    def staged(self, sources: Collection[Path] = (), last: str = "") -> Iterator[Path]:
+        """Yield an empty private folder. On success, its files are listed and moved in."""
+        clear_leftovers(self.folder)
+        with scratch_path(self.record) as scratch:
+            scratch.mkdir(0o700)
+            try:
+                yield scratch
+            except WriteError as error:  # The user knows no scratch folder.
+                error.args = (str(error).replace(str(scratch.absolute()), str(self.folder)),)
+                raise
+            if new := {path.name: checksum(path) for path in scratch.iterdir()}:
+                self.require_free(new)
+                pairs = [*self.known.items(), *new.items()]
+                with self.record.open("a", encoding="utf-8") as record:
+                    record.writelines(f"{sha}  {name}\n" for name, sha in pairs)
+                move_in(scratch, self.folder, sources, last)
 
 
 def _earlier(folder: Path) -> Path:

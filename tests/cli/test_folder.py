@@ -7,13 +7,14 @@ import signal
 import sys
 import warnings
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.report.folder import checksum
+from latentbn.atomic import checksum
 
 pytestmark = [
     pytest.mark.usefixtures("plain_page", "files"),
@@ -134,33 +135,27 @@ def test_a_users_own_analysis_json_is_not_ours(cli):
     assert cli("analyze one.keras x.npy --out .") == 2
 
 
-def test_after_a_mix_or_damage_the_named_remedy_works(cli):
+def test_a_mixture_or_damage_is_refused():
     analyze("one.keras", "a")
     lb.analyze("one.keras", np.load("x.npy") + 3, "b", n_features=1)
-    expected, other = scores("a"), contents("b")
+    own, other = contents("a"), contents("b")
     harms = [(name, other[name]) for name in ("monitor.npz", "abstraction.npz", "analysis.json")]
-    harms += [
-        ("analysis.json", text) for text in (b"", b"{}", other["analysis.json"][:99], b"\xff")
-    ]
-    harms += [("monitor.npz", other["monitor.npz"][:500])]
-    for name, content in harms:
+    harms += [("analysis.json", it) for it in (b"", b"{}", other["analysis.json"][:99], b"\xff")]
+    for name, content in [*harms, ("monitor.npz", other["monitor.npz"][:500])]:
         Path("a", name).write_bytes(content)
-        assert cli("check a new.npy") == 2
-        assert "Run analyze again" in cli.err
-        analyze("one.keras", "a")
-        assert scores("a") == expected
-        assert contents("a").keys() == other.keys()
+        with pytest.raises(lb.InputError, match="Run analyze again, into a new folder"):
+            scores("a")
+        Path("a", name).write_bytes(own[name])
 
 
-@pytest.mark.parametrize("damaged", [False, True])
-def test_a_folder_of_format_1_is_replaced_but_its_model_may_be_the_users(damaged):
-    shutil.copytree(VERSION_1, "a")
-    Path("a/importance.csv").write_text("layer,component,decision\n", encoding="utf-8")
-    if damaged:
-        Path("a/analysis.json").write_bytes(b"{")
-    analyze("one.keras", "a")
-    assert len(scores("a")) == 10
-    assert Path("a/model.keras").read_bytes() == (VERSION_1 / "model.keras").read_bytes()
+def test_an_older_folder_is_replaced_only_if_it_has_checksums():
+    shutil.copytree(VERSION_1, "first")
+    with pytest.raises(lb.InputError, match="not known to be ours"):
+        analyze("one.keras", "first")
+    assert contents("first") == contents(VERSION_1)
+    shutil.copytree(VERSION_1.with_name("format_2") / "analysis", "second")
+    analyze("one.keras", "second")
+    assert len(scores("second")) == 10
 
 
 def test_a_model_in_memory_is_stored_unless_it_has_code_of_its_own(cli, keras):
@@ -186,24 +181,19 @@ def test_a_failed_write_names_the_path(cli):
     assert "inner" in cli.err
 
 
-@pytest.mark.parametrize("lost", ["monitor.npz", "model.keras", "analysis.json", "pairwise.csv"])
-@pytest.mark.parametrize("edited", ["report.html", "importance.csv"])
-def test_an_edit_is_kept_in_a_folder_that_has_lost_a_file(lost, edited):
-    analyze("one.keras", "out")
-    with Path("out", edited).open("ab") as file:
-        file.write(b"my notes")
-    Path("out", lost).unlink()
-    before = contents("out")
-    with pytest.raises(lb.InputError, match=f"{edited} .* edited since"):
-        analyze("two.keras", "out")
-    assert contents("out") == before
-
-
-def test_a_report_of_format_1_is_kept_since_nothing_tells_whether_it_was_edited():
-    shutil.copytree(next(VERSION_1.rglob("analysis.json")).parent, "out")
-    Path("out/report.html").write_bytes(b"my notes <small>Made by latentbn")
-    analyze("one.keras", "out")
-    assert Path("out/earlier/report.html").read_bytes().startswith(b"my notes")
+def test_an_edit_is_kept_in_a_folder_that_has_lost_a_file():
+    analyze("one.keras", "whole")
+    for lost, edited in product(
+        ["monitor.npz", "analysis.json", ".analysis.sha256"], ["report.html", "importance.csv"]
+    ):
+        out = shutil.copytree("whole", Path(lost + edited))
+        with (out / edited).open("ab") as file:
+            file.write(b"my notes")
+        (out / lost).unlink()
+        before = contents(out)
+        with pytest.raises(lb.InputError, match=f"{edited} exists, and has been edited"):
+            analyze("two.keras", out)
+        assert contents(out) == before
 
 
 def test_check_reads_each_file_once_and_never_mixes_two_analyses():
@@ -231,9 +221,11 @@ def test_check_reads_each_file_once_and_never_mixes_two_analyses():
     assert outcomes == [scores("second"), *[True] * 4, *[scores("first")] * 2]
 
 
-@pytest.mark.parametrize(
-    "edit",
-    [
+def test_an_edited_manifest_is_called_damaged(cli):
+    analyze("one.keras", "out")
+    path = Path("out/analysis.json")
+    whole = json.loads(path.read_bytes())
+    for edit in [
         {"class_names": ["cat"]},
         {"class_names": [1, 2]},
         {"class_names": "ab"},
@@ -247,15 +239,10 @@ def test_check_reads_each_file_once_and_never_mixes_two_analyses():
         {"checksums": {}},
         {"model": 3},
         {"version": "2"},
-    ],
-    ids=str,
-)
-def test_an_edited_manifest_is_called_damaged(cli, edit):
-    analyze("one.keras", "out")
-    path = Path("out/analysis.json")
-    path.write_bytes(json.dumps(json.loads(path.read_bytes()) | edit).encode())
-    assert cli("check out new.npy") == 2
-    assert "analysis.json is damaged" in cli.err
+    ]:
+        path.write_bytes(json.dumps(whole | edit).encode())
+        assert cli("check out new.npy") == 2
+        assert "analysis.json is damaged" in cli.err
 
 
 @pytest.mark.parametrize(
@@ -269,19 +256,19 @@ def test_a_failed_write_names_the_file_and_the_remedy(cli, monkeypatch, error, r
     replace = Path.replace
 
     def failing(source, target):
-        if Path(target).name == "pairwise.csv":
+        if Path(target) == Path("out/pairwise.csv"):
             raise error
         return replace(source, target)
 
     monkeypatch.setattr(Path, "replace", failing)
     assert cli("analyze one.keras x.npy --out out --features 1") == 2
-    assert f"Cannot write {Path('out/pairwise.csv')}: " in cli.err
+    assert f"Cannot write {Path('out')}" in cli.err
     assert remedy in cli.err
 
 
 @pytest.mark.parametrize("fails", [False, True])
 def test_every_warning_inside_analyze_is_shown_once_and_reported(cli, monkeypatch, fails):
-    from latentbn.report import analysis
+    from latentbn.report import analyzing as analysis
 
     def warning(*arguments, pairwise=analysis.pairwise):
         for _ in range(2):

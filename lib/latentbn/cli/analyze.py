@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from latentbn.decisions.importance import in_ranked_order
-    from latentbn.report.analysis import analyze
+    from latentbn.report.analyzing import analyze
     from latentbn.report.folder import REPORT
 
     if (args.data is None) if args.activations is None else (args.model is not None):

@@ -43,12 +43,6 @@ def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help=header)
 
 
-def reading_options(args: argparse.Namespace) -> dict[str, Any]:
-    """The keyword arguments of `load_inputs`."""
-    names = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "encoding")
-    return {name: getattr(args, name) for name in names}
-
-
 def python_options(args: argparse.Namespace, *without: str) -> dict[str, Any]:
     """The value of each flag under its `dest`, which is the name of its argument in Python."""
     return {name: getattr(args, name) for name in args.flags if name not in ("help", *without)}

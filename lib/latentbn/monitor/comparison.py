@@ -199,10 +199,8 @@ def compare_nodes(
     outputs = pool.margins[:, None], _indicators(pool.classes), pool.scores[:, None]
     plain = [*pool.residuals, *outputs]
     names = [*((layer, "activations") for layer in layers), MARGIN, CLASSES, SCORE]
-    directions = [
-        ("higher" if rows[:size].mean() > rows.mean() else "lower") * (name in (MARGIN, SCORE))
-        for name, rows in zip(names, tested, strict=True)
-    ]
+    ways = ("higher" if rows[:size].mean() > rows.mean() else "lower" for rows in tested)
+    directions = [it if n in (MARGIN, SCORE) else "" for n, it in zip(names, ways, strict=True)]
     columns = {
         "effect": [effect_size(rows, size) for rows in plain],
         "direction": directions,

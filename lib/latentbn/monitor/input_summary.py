@@ -12,7 +12,7 @@ from latentbn.inputs.images import channels_last, is_image
 from latentbn.models.protocol import Layer
 
 MAX_INPUTS = 1_000
-MIN_PLAIN_SIDE, MAX_ASPECT = 16, 2
+MIN_PLAIN_SIDE, MAX_ASPECT = 8, 2
 CHANNELS_FIRST = "channels-first sequences"
 NOTABLE_SHIFT, NOTABLE_LEVEL = 0.3, 0.001
 

@@ -1,6 +1,6 @@
 """What a shift looks like, and how well detectors find it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,15 @@ from matplotlib.ticker import MaxNLocator
 from latentbn.drawing import PALETTE, panels, shared_legend
 
 BEFORE_AND_AFTER = ("0.7", PALETTE[0])
-MAX_CURVES, MAX_LABEL = 10, 18
+MAX_LABEL = 18
 PANELS_PER_ROW = 3
 
 
 def shortened(text: str) -> str:
-    """Text that fits a label. Its end is kept, since file names differ there."""
-    return text if len(text) <= MAX_LABEL else "…" + text[1 - MAX_LABEL :]
+    """Text that fits a label, without its middle."""
+    return (
+        text if len(text) <= MAX_LABEL else f"{text[: MAX_LABEL // 2]}…{text[1 - MAX_LABEL // 2 :]}"
+    )
 
 
 def _paired_bars(ax: Axes, shares: pd.DataFrame) -> None:
@@ -71,63 +73,11 @@ def timeline_figure(windows: pd.DataFrame, level: float, onset: int | None, usua
         axes[1].axhline(100 * usual, color="0.4", linestyle="-.", label="calibration inputs")
         axes[1].set(ylabel="accuracy (%)")
     for ax in axes if onset is not None else ():
-        ax.axvline(onset, color="black", linestyle="--", label="onset" * (ax is axes[0]) or None)
+        ax.axvline(onset, color="black", linestyle="--", label="onset" if ax is axes[0] else None)
     axes[-1].set(
         xlabel="inputs, in their order", xlim=np.multiply([-0.02, 1], windows["stop"].max())
     )
     figure.legend(loc="outside lower center", ncols=3, frameon=False, columnspacing=1)
-    return figure
-
-
-def gallery(inputs: np.ndarray, captions: Sequence[str], limits: Sequence[float]) -> Figure:
-    """A row of (height, width, channels) images or of (steps, channels) curves.
-
-    All are on the scale of `limits`, so that a dark or faint input looks dark or faint.
-    """
-    low, high = limits[0], max(limits[1], limits[0] + 1e-12)
-    n_lines = 1 + captions[0].count("\n")
-    size = 1.12 * len(inputs) + 0.1, 1.15 + 0.14 * n_lines
-    figure, axes = panels(size, 1, len(inputs), sharey=inputs.ndim == 3)
-    for ax, one, caption in zip(axes, inputs, captions, strict=True):
-        if one.ndim == 3:
-            ax.imshow(np.clip((one - low) / (high - low), 0, 1), "gray", vmin=0, vmax=1)
-        else:
-            ax.axhspan(low, high, color="0.93")
-            ax.plot(one[:, :MAX_CURVES], linewidth=0.8)
-        ax.set(xticks=[], yticks=[])
-        ax.set_xlabel(caption, size=7.5, parse_math=False)
-    return figure
-
-
-def score_boxes(scores: Mapping[str, pd.DataFrame], thresholds: Mapping[str, float]) -> Figure:
-    """Per title: the `score` of each kind of `inputs`, and the threshold for flagging."""
-    figure, axes = panels((5 * len(scores) + 1.5, 3.8), 1, len(scores), sharey=True)
-    for ax, (title, table) in zip(axes, scores.items(), strict=True):
-        groups = dict(list(table.groupby("inputs", sort=False)["score"]))
-        ax.boxplot(list(groups.values()), tick_labels=list(groups), orientation="horizontal",
-                   whis=(5, 95), showfliers=False, medianprops={"color": PALETTE[0]})  # fmt: skip
-        ax.axvline(thresholds[title], color=PALETTE[3], linestyle="--")
-        ax.set(title=title, xscale="log", xlabel="score (bits of surprise)")
-    axes[0].invert_yaxis()
-    return figure
-
-
-def power_curves(power: pd.DataFrame, level: float = 0.05) -> Figure:
-    """The share of batches rejected against batch size, a panel per kind of inputs."""
-    groups = list(power.groupby("inputs", sort=False))
-    n_rows, sizes = -(-len(groups) // 5), np.unique(power["batch size"])
-    figure, axes = panels((11, 2.1 * n_rows + 0.6), n_rows, 5, sharex=True, sharey=True)
-    for ax, (name, rows) in zip(axes, groups, strict=False):
-        sns.lineplot(
-            rows, x="batch size", y="rejected", hue="test", style="test", markers=True, ax=ax
-        )
-        ax.axhline(level, color="0.4", linewidth=0.8, linestyle=":")
-        ax.set(title=name, xscale="log", ylabel="share rejected")
-        ax.set_xticks(sizes, list(map(str, sizes)))
-        ax.label_outer()
-    for ax in axes[len(groups) :]:
-        ax.set_axis_off()
-    shared_legend(figure, axes[0])
     return figure
 
 
@@ -159,6 +109,6 @@ def power_grid(power: Mapping[str, pd.DataFrame]) -> Figure:
         sns.heatmap(100 * table, vmin=0, vmax=140, cmap="Blues", annot=True, fmt=".0f", cbar=False,
                     xticklabels=True, yticklabels=ax is axes[0], annot_kws={"size": 7.5},
                     ax=ax)  # fmt: skip
-        ax.set(title=title, xlabel="test", ylabel="shift" * (ax is axes[0]))
+        ax.set(title=title, xlabel="test", ylabel="shift" if ax is axes[0] else "")
     figure.suptitle("Percentage of batches that raise an alarm")
     return figure

@@ -1,6 +1,6 @@
 """One self-contained HTML page about a checked batch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,59 +8,37 @@ import numpy as np
 import pandas as pd
 
 from latentbn.drawing import use_style
-from latentbn.inputs.arrays import spans
-from latentbn.monitor.input_summary import InputSummary, as_images, as_sequences
-from latentbn.monitor.plots import (
-    class_shares,
-    gallery,
-    interval_shares,
-    shortened,
-    timeline_figure,
-)
+from latentbn.monitor.input_summary import InputSummary
+from latentbn.monitor.plots import class_shares, interval_shares, timeline_figure
 from latentbn.monitor.timeline import onset
 from latentbn.paper.intervals import encode
 from latentbn.paper.network_figures import network_drawing
+from latentbn.report.changes import Changes, feature_changes, p_text, value_text
 from latentbn.report.html import embedded, render, table_html
-from latentbn.report.verdict import Changes, feature_changes, p_text, token_text, value_text
-from latentbn.report.words import Words
+from latentbn.report.tiles import Painter, Words
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 4
-PER_PICTURE = 4  # So many fit a telephone's screen.
-MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES, MAX_TOKENS, MAX_CELLS = 20, 8, 3, 40, 3
+MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES = 20, 8, 3
 
 
 def _examples(
-    found: Changes, rows: np.ndarray, usual: InputSummary | None, words: Words | None
+    found: Changes, rows: np.ndarray, painter: Painter | None, words: Words | None
 ) -> dict[str, Any]:
-    """Some inputs with their predictions, as `pictures`, a `table`, or `texts` under `columns`."""
-    chosen = found.table.iloc[rows]
-    shown = chosen[["input"]].assign(
-        predicted=chosen["predicted"].map(found.class_name),
-        confidence=chosen["confidence"].map("{:.0%}".format),
-        **{"label": chosen["label"].map(found.class_name)} if "label" in chosen else {},
-        p_value=chosen["p_value"].map(p_text),
-    )
-    if usual is None:
-        return {"table": table_html(shown.set_index("input"))}
+    """Some inputs with their predictions, as `tiles`, or as `texts` under their captions."""
+    captions, inputs = [], found.inputs.subset(rows)
+    for row in found.table.iloc[rows].to_dict("records"):
+        label = f"; label: {found.class_name(row['label'])}" if row.get("label", -1) >= 0 else ""
+        predicted = f"{found.class_name(row['predicted'])} ({row['confidence']:.0%})"
+        captions.append(f"{row['input']}: {predicted}{label}; p {p_text(row['p_value'])}")
+    texts: Iterable[Any] = [""] * len(rows)
     if words:
-        lines = words.lines(found.inputs.subset(rows))
-        return {"columns": list(shown), "texts": list(zip(shown.to_numpy(), lines, strict=True))}
-    x = found.inputs.subset(rows).first_part().take(slice(None))
-    if usual.kind == "table":
-        texts = [usual.furthest_cells(row, MAX_CELLS) for row in x]
-    elif usual.kind == "tokens":
-        texts = [token_text(row, MAX_TOKENS) for row in x]
-    else:
-        captions = [
-            f"{shortened(row.input)}\n{shortened(f'{row.predicted}, {row.confidence}')}\n"
-            + (f"{shortened(f'label: {row.label}')}\n" if "label" in shown else "")
-            + f"p = {row.p_value}"
-            for row in shown.itertuples()
-        ]
-        drawn: Any = as_images(x) if usual.kind == "images" else as_sequences(x, usual.kind)
-        parts = spans(len(drawn), PER_PICTURE)
-        return {"pictures": [embedded(gallery(drawn[s], captions[s], usual.limits)) for s in parts]}
-    return {"columns": list(shown), "texts": list(zip(shown.to_numpy(), texts, strict=True))}
+        texts = words.lines(inputs)
+    elif painter:
+        x = inputs.first_part().take(slice(None))
+        if painter.usual.kind != "table":
+            return {"tiles": list(map(painter.input, x, captions))}
+        texts = map(painter.usual.furthest_cells, x)
+    return {"texts": list(zip(captions, texts, strict=True))}
 
 
 def _classes(found: Changes) -> dict[str, Any]:
@@ -88,7 +66,7 @@ def _classes(found: Changes) -> dict[str, Any]:
     }
 
 
-def _features(found: Changes, usual: InputSummary | None, words: Words | None) -> dict[str, Any]:
+def _features(found: Changes, painter: Painter | None, words: Words | None) -> dict[str, Any]:
     bn, (before, now) = found.bn, found.interval_counts()
     summary, changes = bn.summary(), feature_changes(before, now)
     shade = changes["share moved"].where(changes["p_value"] <= found.alpha, 0)
@@ -102,7 +80,7 @@ def _features(found: Changes, usual: InputSummary | None, words: Words | None) -
         rows = inside[np.argsort(values[inside, column], kind="stable")]
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), N_FEATURE_EXAMPLES)).astype(int)]
         about = {"name": name, "interval": grown, **shares[name].loc[grown]}
-        examples.append(about | _examples(found, rows, usual, words))
+        examples.append(about | _examples(found, rows, painter, words))
     columns = {
         "node": summary["node"].to_numpy(),
         "share moved": changes["share moved"].map("{:.0%}".format),
@@ -137,11 +115,13 @@ def _timeline(found: Changes) -> str | None:
     return embedded(timeline_figure(windows, found.alpha / len(windows), onset(windows), usual))
 
 
-def render_check(found: Changes, lines: Sequence[str], words: Words | None = None) -> str:
+def render_check(found: Changes, lines: Sequence[str], network: Any, tokenizer: Any) -> str:
     """The page, which opens with the `lines` that `check` prints."""
     use_style()
+    words = Words.of(network, tokenizer)
     before, now = found.input_summaries()
     usual, table, nodes = before or now, found.table, None
+    painter = usual and now and Painter(usual, bool(found.bn.columns_), now.limits)
     if found.comparison and found.test == "any":
         nodes = found.comparison.nodes
         moved = np.where(nodes["p_value"] <= found.alpha, "yes", "")
@@ -160,7 +140,7 @@ def render_check(found: Changes, lines: Sequence[str], words: Words | None = Non
         statistics=before and now and _statistics(before, now),
         nodes=nodes,
         classes=_classes(found),
-        features=_features(found, usual, words),
-        unusual=_examples(found, unusual, usual, words),
-        drawn=usual and _examples(found, drawn, usual, words),
+        features=_features(found, painter, words),
+        unusual=_examples(found, unusual, painter, words),
+        drawn=usual and _examples(found, drawn, painter, words),
     )

@@ -17,7 +17,7 @@ from latentbn.errors import InputError, require_choice, require_count, spelt
 from latentbn.inputs.arrays import Inputs, spans
 from latentbn.inputs.files import require_scaling
 from latentbn.inputs.numpy_files import split_key
-from latentbn.models.forms import InputsLike, ModelLike, as_model
+from latentbn.models.forms import InputsLike, ModelLike, as_model, open_model
 from latentbn.models.tap import MAX_BATCH, Probes, Recording
 from latentbn.monitor.accuracy import Estimate
 from latentbn.monitor.comparison import Comparison
@@ -26,6 +26,7 @@ from latentbn.monitor.timeline import onset, timeline
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.analyses import coverage
 from latentbn.report import sources
+from latentbn.report.changes import Changes, described
 from latentbn.report.folder import (
     ABSTRACTION,
     DECISION_NETWORK,
@@ -36,8 +37,7 @@ from latentbn.report.folder import (
     snapshot,
 )
 from latentbn.report.harm import Harm
-from latentbn.report.verdict import Changes, verdict
-from latentbn.report.words import Tokenizer, Words, open_tokenizer
+from latentbn.report.sources import Tokenizer, open_tokenizer
 from latentbn.storage import read_archive
 
 TESTS = ("any", "unusual")
@@ -69,7 +69,7 @@ class Check:
 
 def _model_of(folder: Path, manifest: Manifest, model: Any) -> Any:
     if model is not None or manifest.form == "saved activations":
-        return sources.open_model(model)
+        return open_model(model)
     if manifest.model is None:
         raise InputError(
             f"{folder} was made from {manifest.form}, whose code is never stored or run. Pass it "
@@ -121,11 +121,6 @@ def _opened(
 def _head_of(folder: Path) -> Any:
     with read_archive(folder / MONITOR, "monitor") as (header, _):
         return header["settings"].get("head")
-
-
-def open_analysis(folder: Path, model: Any = None) -> tuple[Manifest, Abstraction, Monitor]:
-    """The parts of a whole analysis. A mixture of two is refused."""
-    return _opened(folder, model, with_network=False)[:3]
 
 
 def _complete(inputs: Inputs, skip: bool) -> Inputs:
@@ -185,8 +180,6 @@ def _changes(
     if windows is not None and (first := onset(windows)) is not None:
         sizes, onset_name = windows["stop"] - windows["start"], inputs.name(first)
         inside = np.repeat(windows["shifted"].to_numpy(), sizes)
-        # Labels are asked for where the shift is, so its rows come first.
-        table["label_order"] = (table["label_order"] + len(table) * ~inside).rank().astype(int)
         inputs, table = inputs.subset(np.flatnonzero(inside)), table[inside].reset_index(drop=True)
         worst_high = np.min(windows[windows["shifted"]].get("high", 1.0))
     comparison = None if monitor.reference_ is None else monitor.compare(inputs)
@@ -291,15 +284,24 @@ def check(
     if window is not None:
         inputs.require_in_order("time")
         windows = timeline(monitor, inputs, window, alpha, test)
+        # Labels are asked for where the shift is, so its rows come first.
+        inside = np.repeat(windows["shifted"].to_numpy(), windows["stop"] - windows["start"])
+        table["label_order"] = (table["label_order"] + len(table) * ~inside).rank().astype(int)
     found = _changes((manifest, bn, monitor), inputs, table, test, alpha, max_drop, windows)
-    lines, n_skipped, covered = list(verdict(found)), len(given) - len(inputs), coverage(bn, inputs)
+    lines, n_skipped, covered = (
+        list(described(found)),
+        len(given) - len(inputs),
+        coverage(bn, inputs),
+    )
     covered["reached_cells"] = reached_cells(bn, inputs)
     if n_skipped:
         lines.append(f"Skipped {n_skipped:,} of {len(given):,} inputs, which have gaps.")
     if page is not None:
         from latentbn.report.check_page import render_check  # The plotting libraries load slowly.
 
-        write_text(page, render_check(found, lines, Words.of(network, tokenizer)))
+        if network:  # One from an older file learns here which rows the model takes.
+            network.checked_inputs(inputs)
+        write_text(page, render_check(found, lines, network, tokenizer))
     harm: Any = found.harm
     return Check(
         found.shifted,

@@ -1,48 +1,32 @@
-"""An analysis's folder: its manifest, and replacing it without touching a file of the user's."""
+"""An analysis's folder: its manifest, and how it is read and replaced whole."""
 
-import hashlib
 import json
 import shutil
 import tempfile
 import uuid
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from latentbn.atomic import atomic_path, clear_leftovers, scratch_path, write_text
-from latentbn.errors import InputError, LaterFormatError, WriteError, spelt, warn
-from latentbn.storage import FORMAT_VERSION, HEADER, require_format
+from latentbn.atomic import OwnFiles, checksum, write_text
+from latentbn.errors import InputError, LaterFormatError, spelt
+from latentbn.storage import FORMAT_VERSION, require_format
 
 MANIFEST = "analysis.json"
 ABSTRACTION, MONITOR, REPORT = "abstraction.npz", "monitor.npz", "report.html"
 DECISION_NETWORK = "decision_network.npz"
-EARLIER = "earlier"
+TABLES = (
+    "importance", "sensitivity", "sensitivity_floor", "pairwise", "class_importance", "shortcuts",
+)  # fmt: skip
+FILES = (ABSTRACTION, MONITOR, DECISION_NETWORK, REPORT, *map("{}.csv".format, TABLES), MANIFEST)
+MEND = "Run analyze again, into a new folder."
 _NUMBERS, _NAMES = int | float | list, str | list
-_OPTION_TYPES: dict[str, Any] = {
+READING_TYPES: dict[str, Any] = {
     "scale": _NUMBERS, "offset": _NUMBERS, "resize": int, "ignore": _NAMES, "keep": _NAMES,
     "decimal": str, "header": int, "encoding": str,
 }  # fmt: skip
-ARCHIVES = (ABSTRACTION, MONITOR, DECISION_NETWORK)
-TABLES = (
-    "importance.csv",
-    "sensitivity.csv",
-    "sensitivity_floor.csv",
-    "pairwise.csv",
-    "class_importance.csv",
-    "shortcuts.csv",
-)
-FILES = (*ARCHIVES, REPORT, *TABLES, MANIFEST)
-
-
-def checksum(path: Path) -> str | None:
-    """A file's SHA-256, or None if there is no such file."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -85,7 +69,7 @@ class Manifest:
                 raise KeyError("a path in place of a name")
             manifest._require_types()
         except (KeyError, TypeError, AttributeError, json.JSONDecodeError, UnicodeError) as error:
-            raise InputError(f"{path} is damaged ({error!r}). Run analyze again.") from error
+            raise InputError(f"{path} is damaged ({error!r}). {MEND}") from error
         return manifest
 
     def _require_types(self) -> None:
@@ -93,7 +77,7 @@ class Manifest:
         fine = {
             "names": all(type(it) is list and all(type(one) is str for one in it) for it in texts),
             "reading": all(
-                isinstance(value, _OPTION_TYPES[name] | None)
+                isinstance(value, READING_TYPES[name] | None)
                 for name, value in self.reading.items()
             ),
             "calibration": isinstance(self.calibration, dict),
@@ -110,8 +94,8 @@ class Manifest:
 
     def foreign(self, folder: Path) -> list[str]:
         """The files that `check` needs and that are missing, changed or from another analysis."""
-        if self.version == 1:  # It has no checksums, but any later analysis has marked its files.
-            return [name for name in ARCHIVES if _mark(folder / name) is not None]
+        if self.version == 1:  # It has no checksums.
+            return []
         return [name for name in self.needed() if checksum(folder / name) != self.checksums[name]]
 
 
@@ -131,7 +115,7 @@ def snapshot(folder: Path) -> Iterator[tuple[Manifest, Path]]:
             if foreign := manifest.foreign(copy):
                 raise InputError(
                     f"{folder / foreign[0]} is missing, damaged or from another analysis than the "
-                    "rest of the folder. Run analyze again, or wait if it is running."
+                    f"rest of the folder. {MEND} If it is running, wait."
                 )
             yield manifest, copy
         except InputError as error:
@@ -139,135 +123,43 @@ def snapshot(folder: Path) -> Iterator[tuple[Manifest, Path]]:
             raise
 
 
-def _from_archive(path: Path, key: str, member: str | None = None) -> Any:
-    """An entry of the JSON in an archive's member or comment; None if it cannot be read."""
-    unreadable = OSError, ValueError, KeyError, TypeError, zipfile.BadZipFile
-    with suppress(*unreadable), zipfile.ZipFile(path) as archive:
-        return json.loads(archive.read(member) if member else archive.comment)[key]
-    return None
-
-
-def _mark(path: Path) -> dict[str, str | None] | None:
-    """The checksums that `commit` left in an archive's comment, if it was there."""
-    return _from_archive(path, "checksums")
-
-
-def _archive_version(path: Path) -> int | None:
-    return _from_archive(path, "version", HEADER)
-
-
-def _looks_written_by_us(path: Path) -> bool:
-    if path.suffix == ".npz":  # One that `Abstraction.save` wrote for the user has no mark.
-        return (
-            _mark(path) is not None or _archive_version(path) == 1 or not zipfile.is_zipfile(path)
-        )
-    content = path.read_bytes()
-    if path.name == MANIFEST:
-        with suppress(ValueError):
-            json.loads(content)
-            return b"latentbn" in content or len(content.strip()) <= 4 or b'"version"' in content
-        return True
-    return content.startswith(b"layer,component,") or b"<small>Made by latentbn" in content
-
-
-def _is_version_1(folder: Path) -> bool:
-    with suppress(InputError):
-        return Manifest.read(folder).version == 1
-    return (folder / MANIFEST).exists() and _archive_version(folder / MONITOR) == 1
-
-
-def _keep_unverified(folder: Path, own: set[str]) -> None:
-    """Format 1 has no checksums to tell whether its report and tables were edited."""
-    for name in own & {REPORT, *TABLES}:
-        if not _is_taken(kept := folder / EARLIER / name):
-            with atomic_path(kept) as partial:
-                shutil.copyfile(folder / name, partial)
-    warn(f"The earlier report and tables may hold edits, and are kept in {folder / EARLIER}.")
-
-
-def own_files(folder: Path) -> set[str]:
-    """The files in `folder` that an analysis wrote.
-
-    They are those that still have their checksums. In a folder that is damaged or half replaced,
-    the files that nobody edits are known by their content, and in one of format 1 all are.
-    """
+def _own_files(folder: Path) -> OwnFiles:
+    own = OwnFiles(folder, "analysis", f"Move it away, or choose another {spelt('out=')}.")
     try:
-        manifest = Manifest.read(folder)
+        known = Manifest.read(folder).checksums
     except LaterFormatError:
         raise
     except InputError:
-        manifest = None
-    marks = [mark for name in ARCHIVES if (mark := _mark(folder / name)) is not None]
-    listed = [
-        item for mark in [*marks, manifest.checksums if manifest else {}] for item in mark.items()
-    ]
-    own = {
-        name for name, sha in listed if Path(name).name == name and sha == checksum(folder / name)
-    }
-    if manifest and manifest.checksums and not manifest.foreign(folder):
-        return own | {MANIFEST}
-    if manifest or marks or _is_version_1(folder):
-        names = FILES if _is_version_1(folder) else (*ARCHIVES, MANIFEST)
-        own |= {n for n in names if (folder / n).is_file() and _looks_written_by_us(folder / n)}
-    return own
+        return own
+    # Before release 0.3, and in a copy without hidden files, the manifest is the only list.
+    whole = known and not own.record.exists()
+    return replace(own, known=known | {MANIFEST: checksum(folder / MANIFEST)}) if whole else own
 
 
-def _is_taken(path: Path) -> bool:
-    return path.exists() or path.is_symlink()
-
-
-def require_free(folder: Path) -> set[str]:
-    """Refuse a folder where an analysis would overwrite anything else. Return its `own_files`."""
+def require_writable(folder: Path) -> None:
+    """Refuse a folder that an analysis cannot be written to, before the work and not after it."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{spelt('out')} {folder} is a file. Give a folder.")
-    own = own_files(folder)
-    if others := [name for name in FILES if name not in own and _is_taken(folder / name)]:
-        raise InputError(
-            f"{folder / others[0]} exists and is no part of an analysis, or was edited since. "
-            f"Move it away, or choose another {spelt('out=')}."
-        )
-    return own
+    own, existed = _own_files(folder), folder.exists()
+    own.require_free(FILES)
+    with own.staged():
+        pass
+    if not existed:
+        folder.rmdir()
 
 
-@contextmanager
-def staged(folder: Path) -> Iterator[Path]:
-    """Yield an empty scratch folder inside `folder`, for `commit` to take its files from."""
-    require_free(folder)
-    existed = folder.exists()
-    clear_leftovers(folder)
-    try:
-        with scratch_path(folder / MANIFEST) as scratch:
-            scratch.mkdir()
-            try:
-                yield scratch
-            except WriteError as error:  # The user knows no scratch folder.
-                raise WriteError(
-                    str(error).replace(str(scratch.absolute()), str(folder))
-                ) from error
-    finally:
-        if not existed:
-            with suppress(OSError):
-                folder.rmdir()  # only if it is still empty
+def write_folder(folder: Path, fill: Callable[[Path], Manifest], sources: Collection[Path]) -> None:
+    """Replace an analysis by the files that `fill` writes into an empty folder.
 
-
-def commit(scratch: Path, folder: Path, manifest: Manifest) -> None:
-    """Move the files in. Until the manifest follows, last, its checksums refuse the mixture."""
-    own, model = require_free(folder), manifest.model
-    if model and model not in own and _is_taken(folder / model):  # The user's model has that name.
-        copy = scratch / model
-        model = copy.rename(copy.with_stem(f"model-{uuid.uuid4().hex[:8]}")).name
-    others = sorted(path.name for path in scratch.iterdir() if path.name not in ARCHIVES)
-    checksums = {name: checksum(scratch / name) for name in others}
-    for name in ARCHIVES:
-        # Should we be stopped half-way, this tells the next run which files are ours.
-        with zipfile.ZipFile(scratch / name, "a") as archive:
-            archive.comment = json.dumps({"id": uuid.uuid4().hex, "checksums": checksums}).encode()
-    checksums |= {name: checksum(scratch / name) for name in ARCHIVES}
-    replace(manifest, model=model, checksums=checksums).write(scratch)
-    if _is_version_1(folder):
-        _keep_unverified(folder, own)
-    for name in (*ARCHIVES, *others):
-        (scratch / name).replace(folder / name)
-    for name in own - {MANIFEST, *checksums}:
+    Until the manifest follows, last, the old one's checksums refuse the mixture.
+    """
+    own = _own_files(folder)
+    with own.staged(sources, last=MANIFEST) as scratch:
+        manifest = fill(scratch)
+        if (model := manifest.model) and own.foreign([model]):  # The user's model has that name.
+            copy = scratch / model
+            model = copy.rename(copy.with_stem(f"model-{uuid.uuid4().hex[:8]}")).name
+        checksums = {path.name: checksum(path) for path in sorted(scratch.iterdir())}
+        replace(manifest, model=model, checksums=checksums).write(scratch)
+    for name in own.names() - {MANIFEST, *checksums}:  # the copy of an earlier model
         (folder / name).unlink()
-    (scratch / MANIFEST).replace(folder / MANIFEST)

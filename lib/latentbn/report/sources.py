@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,11 +12,30 @@ from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.files import load_inputs, require_scaling
 from latentbn.inputs.labels import class_numbers, read_labels
-from latentbn.models.forms import open_model as open_model
+from latentbn.models.forms import call_code, names_code
 from latentbn.models.protocol import Model
 from latentbn.models.saved_activations import Activations, ActivationsInputs, ActivationsModel
+from latentbn.report.folder import READING_TYPES
 
-READING = ("scale", "offset", "resize", "ignore", "keep", "decimal", "header", "encoding")
+
+class Decoder(Protocol):
+    """A tokenizer, such as one of Hugging Face's."""
+
+    def decode(self, tokens: list[int], /) -> Any: ...
+
+
+Tokenizer = Decoder | Sequence[str]
+
+
+def open_tokenizer(given: Any) -> Any:
+    """A tokenizer or a list of words, also from `file.py:function`."""
+    found = call_code(given) if names_code(given) else given
+    if not (found is None or hasattr(found, "decode") or isinstance(found, list | tuple)):
+        raise InputError(
+            f"{spelt('tokenizer')} must have a method decode, or be a list with each token's word, "
+            f"or name a function that returns one as file.py:function; not {given!r}."
+        )
+    return found
 
 
 def is_path(value: Any) -> bool:
@@ -31,8 +50,9 @@ def open_activations(x: Any) -> Any:
 
 def given_options(reading: dict[str, Any]) -> dict[str, Any]:
     """The reading options that were set, as JSON values."""
-    if unknown := sorted(set(reading) - set(READING)):
-        raise InputError(f"There is no option {unknown[0]!r}. For reading: {', '.join(READING)}.")
+    if unknown := sorted(set(reading) - set(READING_TYPES)):
+        known = ", ".join(READING_TYPES)
+        raise InputError(f"There is no option {unknown[0]!r}. For reading: {known}.")
     plain = {name: np.asarray(value).tolist() for name, value in reading.items()}
     return {name: value for name, value in plain.items() if value is not None and value != []}
 
@@ -52,7 +72,8 @@ def open_inputs(
             raise InputError(f"Saved activations are used as they are. Leave out {min(reading)}.")
         x = open_activations(x)
     elif is_path(x):
-        shape = shape or form.input_shape()
+        declared = form.declared().image_shape if reading.get("resize") else None
+        shape = shape or form.input_shape() or declared
         x = load_inputs(
             x, shape, columns=columns, keep_gaps=keep_gaps, slots=form.slots(), **reading
         )
@@ -60,7 +81,7 @@ def open_inputs(
     if inputs.scale is None and inputs.offset is None:
         require_scaling(reading.get("scale"), reading.get("offset"))
         inputs = replace(inputs, scale=reading.get("scale"), offset=reading.get("offset"))
-        inputs = form.inputs(inputs, shape, columns)  # The model is tried on scaled rows.
+        inputs = form.inputs(inputs, shape, columns)  # Inputs with parts refuse a scale.
     if labels is None:
         return inputs
     inputs.require_in_order(spelt("labels"))
@@ -79,13 +100,6 @@ def open_inputs(
     stored = np.zeros((len(inputs.stored), *labels.shape[1:]), labels.dtype)
     stored[inputs.numbers(slice(None))] = labels
     return replace(inputs, stored_labels=stored)
-
-
-def true_classes(
-    inputs: Inputs, logits: np.ndarray, names: Sequence[str] | None, asked_for: bool
-) -> tuple[np.ndarray | None, list[str] | None]:
-    """`labelled_classes`, from the inputs' logits."""
-    return labelled_classes(inputs, logits.argmax(axis=1), logits.shape[1], names, asked_for)
 
 
 def labelled_classes(

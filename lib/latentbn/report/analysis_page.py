@@ -1,6 +1,7 @@
-"""The first half of the page about a user's model: the opening, the classes and the errors."""
+"""The page about a user's model: the opening, the classes, the errors and the paper's tables."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,18 +9,23 @@ import pandas as pd
 
 from latentbn.decisions import classes
 from latentbn.decisions.classes import ClassProfile, class_accuracy, error_intervals
+from latentbn.decisions.importance import in_ranked_order, ranking_measure
 from latentbn.decisions.network import DecisionNetwork
-from latentbn.errors import listed, spelt
-from latentbn.inputs.images import channels_last, is_image
+from latentbn.decisions.plots import importance_bars
+from latentbn.drawing import use_style
+from latentbn.errors import listed
+from latentbn.inputs.images import channels_last
 from latentbn.models.tap import Recording
 from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
-from latentbn.report.html import Painter, table_html
-from latentbn.report.verdict import share_text
-from latentbn.report.words import Words
+from latentbn.paper.network_figures import network_drawing
+from latentbn.paper.sensitivity_figures import floor_bars, pairwise_heatmaps
+from latentbn.report.changes import share_text
+from latentbn.report.html import embedded, render, table_html
+from latentbn.report.tiles import Painter, Tile, Words
 
 N_COLUMNS, MAX_ERROR_ROWS, ERRORS_PER_CLASS = 5, 8, 6
-MAX_NAMED = 3
+MAX_NAMED, MAX_DRAWN_FEATURES, EXAMPLES_PER_END = 3, 18, 5
 
 
 @dataclass(frozen=True)
@@ -45,17 +51,23 @@ class Findings:
         """What to call each class: its name, or else its number."""
         return self.class_names or list(map(str, range(self.logits.shape[1])))
 
+    @cached_property
+    def painter(self) -> Painter | None:
+        """None for saved activations, which come without their inputs."""
+        usual = self.monitor.input_summary_
+        return usual and Painter(usual, bool(self.held.columns))
+
 
 def _column_names(found: Findings) -> list[str]:
     return list(found.held.columns or (f"column {i}" for i in range(found.held.shape[0])))
 
 
-def _place(found: Findings, mask: np.ndarray, kind: str) -> str:
+def _place(found: Findings, mask: np.ndarray) -> str:
     """A region in words. Positions count from 0."""
     if mask.ndim == 1:
         return listed(np.array(_column_names(found))[mask], 8)
     mask = channels_last(mask[None])[0]
-    axes = ["rows", "columns"] if kind == "image" else []
+    axes = ["rows", "columns"] if found.painter and found.painter.kind == "image" else []
     axes += [f"axis {axis}'s positions" for axis in range(len(axes), mask.ndim)]
     spans = zip(axes, np.nonzero(mask), mask.shape, strict=True)
     parts = [
@@ -69,8 +81,7 @@ def shortcut_table(found: Findings) -> pd.DataFrame:
     rows = []
     for one in found.profiles:
         if one.shortcut and one.spot:
-            kind = "image" if is_image(channels_last(one.spot.mask[None])[0]) else ""
-            about = one.number, found.names[one.number], _place(found, one.spot.mask, kind)
+            about = one.number, found.names[one.number], _place(found, one.spot.mask)
             rows.append((*about, one.spot.share, *one.shortcut.lost, *one.shortcut.won))
     columns = ["class", "name", "place", "share", "lost", "of_class", "won", "of_others"]
     return pd.DataFrame(rows, columns=columns)
@@ -85,10 +96,7 @@ def opening(found: Findings) -> list[str]:
     shortcuts, truth, predicted = shortcut_table(found), found.truth, found.logits.argmax(axis=1)
     if truth is None:
         lines = ["There are no labels, so the model's accuracy and its errors are unknown."]
-        step = (
-            f"run analyze again with {spelt('labels=')}, to see the errors and to let check "
-            "estimate what a shift costs"
-        )
+        step = "run analyze again with --labels, to see the errors and to let check judge harm"
     else:
         known = truth >= 0
         counts = class_accuracy(truth[known], predicted[known])
@@ -166,9 +174,7 @@ def _pictures(found: Findings, profile: ClassProfile, painter: Painter) -> dict[
     }
 
 
-def _mistakes(
-    found: Findings, truth: np.ndarray, number: int, painter: Painter | None
-) -> dict[str, Any] | None:
+def _mistakes(found: Findings, truth: np.ndarray, number: int) -> dict[str, Any] | None:
     """A true class's errors in which the predicted class's logit leads the true one's most."""
     predicted, usual = found.logits.argmax(axis=1), found.monitor.input_summary_
     wrong = np.flatnonzero((truth == number) & (predicted != number))
@@ -181,7 +187,7 @@ def _mistakes(
     shown, part["captions"] = found.held.subset(rows), captions
     if found.words:
         return part | {"texts": found.words.lines(shown)}
-    if painter is None:
+    if (painter := found.painter) is None:
         return part
     x = shown.first_part().take(slice(None))
     if usual and usual.kind == "table":
@@ -189,7 +195,7 @@ def _mistakes(
     return part | {"inputs": list(map(painter.input, x, captions))}
 
 
-def _errors(found: Findings, truth: np.ndarray, painter: Painter | None) -> dict[str, Any]:
+def _errors(found: Findings, truth: np.ndarray) -> dict[str, Any]:
     known, predicted = np.flatnonzero(truth >= 0), found.logits.argmax(axis=1)
     wrong, names = (truth != predicted)[known], found.names
     per_class = class_accuracy(truth[known], predicted[known])
@@ -218,15 +224,14 @@ def _errors(found: Findings, truth: np.ndarray, painter: Painter | None) -> dict
         if gathered.empty
         else table_html(gathered.set_index("feature").iloc[:, 1:]),
         "n_labels": len(known),
-        "by_class": [part for c in worst if (part := _mistakes(found, truth, c, painter))],
+        "by_class": [part for c in worst if (part := _mistakes(found, truth, c))],
     }
 
 
-def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]:
-    """What the template needs. `painter` is None where there are no inputs to draw."""
-    predicted = found.logits.argmax(axis=1)
+def _decisions(found: Findings) -> dict[str, Any]:
+    predicted, painter = found.logits.argmax(axis=1), found.painter
     matched, counts = found.network.predict(found.held) == predicted, np.bincount(predicted)
-    errors = None if found.truth is None else _errors(found, found.truth, painter)
+    errors = None if found.truth is None else _errors(found, found.truth)
     cards: list[dict[str, Any]] = []
     for profile in found.profiles:
         own = predicted == profile.number
@@ -239,7 +244,7 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
             "typical": _captions(found, profile),
         }
         if painter and profile.spot:
-            card["place"] = _place(found, profile.spot.mask, painter.kind)
+            card["place"] = _place(found, profile.spot.mask)
         cards.append(card | (_pictures(found, profile, painter) if painter else {}))
     return {
         "network": found.network,
@@ -251,7 +256,7 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
         "cards": cards,
         "shortcuts": [card for card in cards if card["profile"].shortcut],
         "n_searched": _n_searched(found),
-        "has_gradient": has_maps(found),
+        "has_gradient": not found.held.packing and found.network.has_gradient(),
         "has_words": bool(found.words),
         "has_parts": bool(found.held.packing),
         "has_maps": any(one.maps is not None for one in found.profiles),
@@ -260,6 +265,71 @@ def decision_section(found: Findings, painter: Painter | None) -> dict[str, Any]
     }
 
 
-def has_maps(found: Findings) -> bool:
-    """Whether the inputs can have attribution maps."""
-    return not found.held.packing and found.network.has_gradient()
+def _extremes(found: Findings, painter: Painter, values: np.ndarray) -> list[list[Tile]]:
+    """The inputs with the lowest values, and those with the highest."""
+    order, count = np.argsort(values, kind="stable"), min(EXAMPLES_PER_END, len(values) // 2)
+
+    def tiles(end: Recording) -> list[Tile]:
+        names = map(end.name, range(len(end)))
+        if not found.words:
+            return list(map(painter.input, end.first_part().take(slice(None)), names))
+        lines = ([word.text for word in line] for line in found.words.lines(end, weighed=False))
+        return list(map(Tile.of_words, names, lines))
+
+    return [tiles(found.examples.subset(rows)) for rows in (order[:count], order[-count:])]
+
+
+def render_report(found: Findings) -> str:
+    """The page about an analysis."""
+    bn, monitor, examples, tables = found.bn, found.monitor, found.examples, found.tables
+    use_style()
+    importance, summary = tables["importance"], bn.summary()
+    nodes, ranked = summary["node"], in_ranked_order(importance)
+    drawn = ranked.index[:MAX_DRAWN_FEATURES]
+    columns = bn.feature_index_.get_indexer(drawn)
+    labels = [f"{nodes[feature]} {feature[0]}" for feature in drawn]
+    features = examples.features()[:, columns]
+    kept = sorted(columns)
+    pairwise = (
+        tables["pairwise"].set_axis(list(nodes)).set_axis(list(nodes), axis=1).iloc[kept, kept]
+    )
+    measured, floor = tables["sensitivity"], tables["sensitivity_floor"]
+    bars = [table.loc[drawn].set_axis(labels) for table in (ranked, measured, floor)]
+    figures = {  # Panels are pictures of their own, so that a narrow screen can stack them.
+        "network": [network_drawing(summary, importance[ranking_measure(importance)])],
+        "importance": [importance_bars(bars[0][[name]]) for name in ranked],
+        "floor": [floor_bars(bars[1][[name]], bars[2][[name]]) for name in ("cos", "corr")],
+        "pairwise": [pairwise_heatmaps({"": pairwise})],
+    }
+    painter, extremes = found.painter, {}
+    if painter:
+        pairs = zip(labels, features.T, strict=True)
+        extremes = {label: _extremes(found, painter, values) for label, values in pairs}
+    return render(
+        "report.html.jinja",
+        f"Latent features of {found.title}",
+        opening=opening(found),
+        bn=bn,
+        monitor=monitor,
+        notes=found.notes,
+        examples=examples,
+        kind=painter and painter.kind,
+        extremes=extremes,
+        decisions=_decisions(found),
+        measure=ranking_measure(importance),
+        above_floor=measured["cos"] > floor["cos"],
+        top={
+            measure: {"feature": best, "node": nodes[best], "value": ranked.loc[best, measure]}
+            for measure, best in ranked.idxmax().items()
+        },
+        figures={name: list(map(embedded, own)) for name, own in figures.items()},
+        tables={
+            "features": table_html(summary),
+            "importance": table_html(ranked),
+            "sensitivity": table_html(measured),
+            "floor": table_html(floor),
+            "monitor": table_html(
+                monitor.summary().rename(columns={"allowance in bits": "counts above (bits)"})
+            ),
+        },
+    )

@@ -50,12 +50,6 @@ def share_text(count: int, total: int) -> str:
     return f"{count / total:.1%} ({low:.1%} to {high:.1%})"
 
 
-def token_text(one: np.ndarray, most: int) -> str:
-    """An input's first tokens, without the padding."""
-    tokens = np.trim_zeros(one.ravel()).astype(int)
-    return " ".join(map(str, tokens[:most])) + " …" * (len(tokens) > most)
-
-
 @dataclass(frozen=True)
 class Changes:
     """`comparison` is None for an analysis of format 1, and `test` is the test that was run.
@@ -209,8 +203,8 @@ def _limits_of_the_test(found: Changes) -> Iterator[str]:
         yield f"The p-value is as low as this test can show here. {remedy}"
 
 
-def verdict(found: Changes) -> Iterator[str]:
-    """The verdict's lines. Those that are indented belong to the one before."""
+def described(found: Changes) -> Iterator[str]:
+    """The lines that `check` prints. Those that are indented belong to the one before."""
     table, comparison = found.table, found.comparison
     yield _headline(found)
     if "label" in table and table["label"].min() >= 0:
