@@ -1,4 +1,5 @@
 import io
+import sys
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,13 @@ def test_refusals_leave_the_output_alone(rank, table, tmp_path, change, target, 
 def test_never_overwrites_the_table(rank, table, tmp_path):
     status, _, err = rank(table, "--out", tmp_path / "table.csv")
     assert status == 2 and "overwrite" in err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no such modes")
+def test_the_ranking_of_a_private_table_is_private(rank, table, tmp_path):
+    (tmp_path / "table.csv").touch(0o600)
+    assert rank(table, "--out", tmp_path / "ranking.csv")[0] == 0
+    assert (tmp_path / "ranking.csv").stat().st_mode & 0o077 == 0
 
 
 def test_all_problems_come_in_one_run(rank, table):

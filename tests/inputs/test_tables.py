@@ -38,6 +38,9 @@ SAME_TABLE = {
     "thousands spaces": GERMAN.replace("1234", "1\u202f234"),
     "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
     "quoted decimal commas": '"' + GERMAN.replace(";", '","').replace("\n", '"\n"')[:-1],
+    "rows as single cells": "".join(f'"{line}"\n' for line in CLEAN.splitlines()),
+    "with quotes inside": "".join(f'"{it}"\n' for it in GERMAN.replace("a", '""a""').splitlines()),
+    "some rows as single cells": GERMAN.replace("1,5;3;a", '"1,5;3;a"'),
     "separator line": "sep=;\n" + GERMAN,
     "windows": CLEAN.replace("\n", "\r\n") + "\x1a",
     "old mac": CLEAN.replace("\n", "\r").rstrip(),
@@ -152,6 +155,24 @@ def test_a_table_without_header_loses_no_row(read, seed):
 )
 def test_odd_first_rows_are_still_data(read, content):
     assert read(content).index.tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_categories_need_no_header(read, seed):
+    random = np.random.default_rng(seed)
+    cells = random.choice(["red", "tall", "old"], (40, seed % 4 + 2)).astype(object)
+    cells[0, -1] = ["", "rare", "red"][seed % 3]
+    body = "".join(",".join(row) + "\n" for row in cells)
+    assert read(body).fillna("").to_numpy().tolist() == cells.tolist()
+    names = ",".join("abcde"[: cells.shape[1]]) + "\n"
+    joined = read(2 * (names + body))
+    assert (joined.columns[0], len(joined)) == ("a", 80)
+    assert len(read(body.replace("rare", "x"), header=False)) == 40
+
+
+@pytest.mark.parametrize("cells", [["1,5", "2,25"], ["Hill, Ann", "Poe, Al"], ["a,b", "c", "d"]])
+def test_one_column_of_quoted_cells_stays_one(read, cells):
+    assert read("name\n" + "".join(f'"{cell}"\n' for cell in cells)).shape == (len(cells), 1)
 
 
 @pytest.mark.parametrize("header", ["0,1,2", "400,410,class"])

@@ -140,6 +140,14 @@ def test_unusable_data_is_refused_with_the_cause():
     x[3, 2] = np.nan
     with pytest.raises(InputError, match=r"NaN.*row 3.*column 'c'"):
         BayesianSVC().fit(pd.DataFrame(x, columns=list("abcdef")), y)
+    with pytest.raises(InputError, match=r"column 3 \(counted from 1\)"):
+        BayesianSVC().fit(x, y)
+
+
+def test_a_search_that_has_not_settled_gives_no_evidence(monkeypatch):
+    monkeypatch.setattr("latentbn.svm.laplace.MAX_NEWTON_STEPS", 1)
+    with pytest.raises(InputError, match="had not settled"):
+        BayesianSVC().fit(*xor(20))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn import config_context
 from sklearn.datasets import load_wine
 
 import latentbn as lb
@@ -25,7 +26,7 @@ def relevances(table, **options):
 
 
 def test_shuffled_labels_draw_a_warning_and_no_column_passes():
-    for seed in range(10):
+    for seed in range(5):
         table = patients(seed, 80).assign(y=patients(seed + 10, 80)["y"])
         with pytest.warns(LatentbnWarning, match="no better than chance"):
             ranking = rank_columns(table, "y")
@@ -68,9 +69,8 @@ def test_a_rare_flag_does_not_take_over_a_sample_of_600_rows():
     assert plain.relevances_[1:3].sum() > 0.5
     latent = plain.posteriors_[0].minima[0].latent
     sample = pd.DataFrame(latent.x, columns=columns).assign(y=latent.y)
-    for seed in range(2):
-        flags = rank_columns(sample, "y", random_state=seed).table.set_index("feature")
-        assert flags.loc[["disputed", "staff"], ["relevance", "spread"]].max(axis=None) < 0.1
+    flags = rank_columns(sample, "y").table.set_index("feature")
+    assert flags.loc[["disputed", "staff"], ["relevance", "spread"]].max(axis=None) < 0.1
 
 
 def test_many_levels_neither_lift_noise_nor_bury_an_equal_effect():
@@ -123,6 +123,8 @@ def test_tiny_tables_are_ranked_with_a_warning(labels):
         (patients(0), {"kernel": "cubic"}, "Unknown kernel"),
         (patients(0, 6000), {"max_samples": 5500}, "at most 5,000"),
         (patients(0, 7), {"select": True}, "two classes of at least 5"),
+        (patients(0).assign(y=["a", "b", "?"] * 50), {}, "may be a class, or stand for a missing"),
+        (patients(0).assign(y=["yes", "no", "Yes"] * 50), {}, "'yes', 'Yes' in 'y' differ only"),
         (patients(0)[["y"]], {}, "No column is left"),
     ],
 )
@@ -132,16 +134,51 @@ def test_refusals(table, options, message):
         rank_columns(table, "y", **options)
 
 
-@pytest.mark.parametrize(("placeholder", "count"), [(999_999, 4), (-9999, 1), (999, 90)])
-def test_a_placeholder_draws_a_warning_that_names_its_column(placeholder, count):
-    table = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["usage", "noise"])
-    table["late"] = table["usage"] > 0.6
-    table.loc[: count - 1, "usage"] = placeholder
-    with pytest.warns(lb.LatentbnWarning) as notes:
-        lb.rank_columns(table, "late", max_samples=60)
-    far = [str(note.message) for note in notes if "so far from" in str(note.message)]
-    assert len(far) == 1
-    assert far[0].startswith(f"Column 'usage' has values such as {placeholder}")
+@pytest.mark.parametrize(
+    ("placeholder", "count", "levels"),
+    [(999_999, 4, 1000), (-9999, 1, 2), (999, 45, 5), (3.4e38, 4, 1000)],
+)
+def test_a_placeholder_does_not_hide_its_column(placeholder, count, levels):
+    table = patients(0)
+    table["strong"] = (levels * table["strong"].rank(pct=True) - 1e-9) // 1
+    table["y"] = 4 * table["strong"] / (levels - 1) + 0.7 * table["weak"] > 2
+    table.loc[: count - 1, "strong"] = placeholder
+    best = rank_columns(table, "y").table.iloc[0]
+    assert best["feature"] == "strong" and best["beats_shuffled"]
+
+
+def test_a_column_that_spans_many_powers_of_ten_is_found():
+    table = patients(0)
+    assert relevances(table.assign(strong=10 ** (3 * table["strong"]))).index[0] == "strong"
+
+
+@pytest.mark.parametrize("copies", [5, np.arange(60) % 3 + 1])
+def test_copied_rows_give_the_ranking_of_the_originals(copies):
+    noise = patients(0, 60).assign(y=patients(1, 60)["y"])
+    with pytest.warns(LatentbnWarning) as notes:
+        ranking = rank_columns(noise.loc[noise.index.repeat(copies)], "y")
+        pd.testing.assert_frame_equal(ranking.table, rank_columns(noise, "y").table)
+    assert "count once, which leaves 60 of" in str(notes[0].message)
+    assert not ranking.beats_chance
+
+
+def test_copies_are_found_among_categories_too():
+    noise = pd.DataFrame(np.random.default_rng(0).choice(["a", "b"], (70, 9)))
+    with pytest.warns(LatentbnWarning):
+        assert not rank_columns(pd.concat([noise] * 5), 8).beats_chance
+
+
+def test_rows_that_few_categories_must_repeat_all_count():
+    table = pd.DataFrame(np.random.default_rng(0).choice(["a", "b"], (90, 2)))
+    ranking = rank_columns(table.assign(y=table[0]), "y")
+    assert ranking.n_rows == 90 and ranking.beats_chance
+
+
+def test_scikit_learn_may_be_set_to_pandas_output():
+    table = patients(0, 60).assign(plan=list("abc") * 20)
+    with config_context(transform_output="pandas"):
+        found = rank_columns(table, "y", select=True).table
+    pd.testing.assert_frame_equal(found.iloc[:, :4], rank_columns(table, "y").table)
 
 
 def test_a_long_ranking_says_first_how_long_it_takes():

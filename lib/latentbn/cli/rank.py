@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from latentbn.atomic import atomic_path, require_output_file, write_text
+from latentbn.atomic import atomic_path, clear_leftovers, require_output_file, write_text
 from latentbn.cli.reading import add_table_arguments, python_options
 from latentbn.errors import InputError
 
@@ -41,12 +41,14 @@ def run(args: argparse.Namespace) -> int:
     ranking = rank_columns(table, **options, on_start=partial(print, "note:", file=sys.stderr))
     for line in ranking.summary().splitlines():
         print(f"note: {line}", file=sys.stderr)
+    for target in filter(None, [args.out, args.plot]):
+        clear_leftovers(target.parent)
     if args.out is None:
         sys.stdout.write(csv_text(ranking.table))
     else:
-        write_text(args.out, csv_text(ranking.table))
+        write_text(args.out, csv_text(ranking.table), sources=[args.table])
     if args.plot is not None:
-        _draw(ranking, args.plot)
+        _draw(ranking, args.plot, args.table)
     return 0
 
 
@@ -61,10 +63,10 @@ def _check_outputs(args: argparse.Namespace) -> None:
         raise InputError("--out and --plot name the same file. Give each its own.")
 
 
-def _draw(ranking: Any, target: Path) -> None:
+def _draw(ranking: Any, target: Path, source: Path) -> None:
     from latentbn.drawing import save_figure, use_style
     from latentbn.svm.plots import column_ranking
 
     use_style()
-    with atomic_path(target) as path:
+    with atomic_path(target, sources=[source]) as path:
         save_figure(column_ranking(ranking), path, dpi=150)

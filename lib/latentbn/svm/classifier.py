@@ -279,9 +279,10 @@ def _as_input_error() -> Iterator[None]:
 def _require_finite(estimator: BaseEstimator, x: np.ndarray) -> None:
     if not np.isfinite(x).all():
         row, column = np.argwhere(~np.isfinite(x))[0]
-        name = getattr(estimator, "feature_names_in_", range(x.shape[1]))[column]
+        names = getattr(estimator, "feature_names_in_", None)
+        name = f"{column + 1} (counted from 1)" if names is None else repr(names[column])
         raise InputError(
-            f"X holds NaN or infinity, first in row {row} (counted from 0), column {name!r}. "
+            f"X holds NaN or infinity, first in row {row} (counted from 0), column {name}. "
             "Drop such rows, or fill them in, for example with sklearn.impute.SimpleImputer."
         )
 

@@ -15,7 +15,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr
 from sklearn.utils import gen_batches
 
-from latentbn.errors import InputError, warn
+from latentbn.errors import InputError
 from latentbn.svm.kernels import Kernel
 
 MAX_NEWTON_STEPS = 200
@@ -91,11 +91,11 @@ def solve_map(
             return np.maximum(y * target, 0)
         v += length * (target - v)
         latent += length * change
-    warn(
-        f"The support vectors had not settled after {MAX_NEWTON_STEPS} Newton steps, so this "
-        "value of the evidence is rough. Extreme outliers in the features can cause this."
+    raise InputError(
+        f"The support vectors had not settled after {MAX_NEWTON_STEPS} Newton steps. Extreme "
+        "values in the features can cause this: take logarithms, or use sklearn's "
+        "QuantileTransformer."
     )
-    return loss_descent(y * latent)
 
 
 def _newton_target(covariance: np.ndarray, y: np.ndarray, alpha: np.ndarray) -> np.ndarray:

@@ -95,9 +95,8 @@ def find_column(table: pd.DataFrame, name: str) -> str:
     nearest = difflib.get_close_matches(name, names)
     shown = nearest or (names if len(names) <= 12 else [*names[:8], "...", *names[-3:]])
     lead = "Did you mean" if nearest else "The columns are"
-    raise InputError(
-        f"There is no column {name!r}. {lead}: {', '.join(shown)}{'.?'[bool(nearest)]}"
-    )
+    end = "?" if nearest else "."
+    raise InputError(f"There is no column {name!r}. {lead}: {', '.join(shown)}{end}")
 
 
 def feature_columns(

@@ -17,6 +17,7 @@ SEPARATORS = ("\t", ";", "|", ",", " ")  # the first wins a tie; a space stands 
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 50_000
 _MIN_SAMPLE_ROWS = 12
 _COMMA_DECIMAL = re.compile(r"-?\d+(,\d+)?")
+_ONE_CELL = re.compile(r'"((?:[^"]|"")*)"\s*')
 _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|mean|average)( ?[(:].*)?", re.I)
 
 
@@ -49,6 +50,7 @@ def split_cells(text: str, separator: str) -> list[str]:
 
 def find_layout(path: Path, lines: list[str], header: bool | None, decimal: str | None) -> Layout:
     """Skip titles, comments, empty rows and footers, and check that no row is too long."""
+    lines = _unwrapped(lines)
     declared = re.match(r'"?sep=([^\w\n"])', lines[0], re.I) if lines else None
     if declared:
         lines = ["", *lines[1:]]
@@ -61,7 +63,10 @@ def find_layout(path: Path, lines: list[str], header: bool | None, decimal: str 
         raise InputError(f"{path} is empty. It needs one row per example.")
     rows = _sample(records, separator)
     start, has_header = _find_start(records, rows, told=bool(header))
-    if header is None and not has_header and _is_numeric_header(rows[start:]):
+    recurring = [first for first in range(start + 1) if _recurs_below(rows[first:])]
+    if has_header and recurring and not header:
+        start, has_header = recurring[0], False
+    elif header is None and not has_header and _is_numeric_header(rows[start:]):
         has_header = True
         warn(f"{path}, line {records[start].line}, was read as column names, not as a row.")
     has_header = has_header if header is None else header
@@ -77,6 +82,19 @@ def find_layout(path: Path, lines: list[str], header: bool | None, decimal: str 
     if not body:
         raise InputError(f"{path} has a header but no rows. It needs one row per example.")
     return Layout(separator, names, width, body, sample)
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """Undo what a spreadsheet saves after it has opened whole rows as single cells."""
+
+    def inside(line: str) -> str:
+        cell = _ONE_CELL.fullmatch(line)
+        is_row = cell and re.search(r"[\t;|]|,\S", cell[1]) and not is_number(cell[1])
+        return cell[1].replace('""', '"') + "\n" if cell and is_row else line
+
+    sample = [inside(line) for line in lines[:_SAMPLE_ROWS] if line.strip()]
+    cut = max(sum(separator in line for line in sample) for separator in SEPARATORS[:-1])
+    return list(map(inside, lines)) if cut > 0.75 * len(sample) else lines
 
 
 def _records(path: Path, lines: list[str], separator: str) -> Iterator[Record]:
@@ -190,6 +208,17 @@ def _matches_rows_below(rows: list[list[str]]) -> bool:
         is_missing(top) or is_number(top) or not any(map(is_number, below))
         for top, below in _columns(rows)
     )
+
+
+def _recurs_below(rows: list[list[str]]) -> bool:
+    """Whether half of the first row is words that stand in their own columns again."""
+    others = [row for row in rows if row != rows[0]]
+    # A header comes again, whole, where files were joined; but not in every eighth row.
+    below = rows[1:] if len(rows) - len(others) > max(len(rows) / 8, 3) else others
+    words = [
+        top in cells for top, cells in _columns([rows[0], *below]) if top and not is_number(top)
+    ]
+    return any(words) and 2 * sum(words) >= sum(map(bool, rows[0]))
 
 
 def _columns(rows: list[list[str]]) -> Iterator[tuple[str, list[str]]]:

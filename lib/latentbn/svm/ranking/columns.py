@@ -222,16 +222,22 @@ def class_labels(column: pd.Series) -> pd.Series:
     labels, name = column.astype(object).map(as_text), column.name
     counts = labels.value_counts()
     stray = counts[(counts < FEWEST_FITS) & (STRAY_RATIO * counts <= counts.iloc[1])]
-    counts, notes = counts.drop(stray.index), []
+    classes = counts.index.drop(stray.index)
     if len(stray):
-        listed = ", ".join(f"{label!r} ({count})" for label, count in stray.items())
-        notes.append(f"Rows left out, as their class in {name!r} is too small to learn: {listed}.")
-    if missing := [label for label in counts.index if is_missing(label)]:
-        notes.append(f"The label {missing[0]!r} in {name!r} counts as a class, not as missing.")
-    if not counts.index.str.casefold().is_unique:
-        notes.append(f"Labels in {name!r} that differ only in letter case are separate classes.")
-    if counts.min() == 1:
-        notes.append(f"Class '{counts.idxmin()}' in {name!r} has one row only. Is it a typo?")
-    for note in notes:
-        warn(note)
+        shown = ", ".join(f"{label!r} ({count})" for label, count in stray.items())
+        warn(f"Rows left out, as their class in {name!r} is too small to learn: {shown}.")
+    # "none" is a usual name of a class, and so is "-" beside "+".
+    doubtful = [label for label in classes if is_missing(label) and label.lower() != "none"]
+    if doubtful and len(classes) > 2:
+        raise InputError(
+            f"The label {doubtful[0]!r} in {name!r} may be a class, or stand for a missing label. "
+            "Remove those rows, or give the class another name."
+        )
+    if len(alike := classes[classes.str.casefold().duplicated(keep=False)]):
+        raise InputError(
+            f"The labels {listed(list(map(repr, alike)), 4)} in {name!r} differ only in letter "
+            "case. Spell each class in one way, and different classes differently."
+        )
+    if len(lone := classes[counts[classes] == 1]):
+        warn(f"Class {lone[0]!r} in {name!r} has one row only. Is it a typo?")
     return labels.mask(labels.isin(stray.index))

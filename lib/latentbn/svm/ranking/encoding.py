@@ -54,7 +54,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.transformer_ = ColumnTransformer(
             [("values", values, numbers), ("gaps", flags, gaps), ("levels", levels, categories)],
             transformer_weights={"gaps": np.sqrt(2)},  # as far as one level is from another
-        ).fit(self._plain(X))
+        )
+        self.transformer_.set_output(transform="default").fit(self._plain(X))
 
         found = getattr(self.transformer_.named_transformers_["levels"], "categories_", [])
         widths = [min(len(category), MAX_LEVELS) for category in found]

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.stats import iqr, trim_mean
+from pandas.api.types import is_numeric_dtype
+from scipy.stats import median_abs_deviation, trim_mean
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
 from latentbn.errors import InputError, require_count, spelt, warn
@@ -19,7 +20,8 @@ from latentbn.svm.selector import default_learner, forward_search
 N_ROWS, N_FOLDS, PATIENCE = 2_000, 5, 10
 # Now and then one fit gives a noise column a large share, so the extremes are left out.
 TRIMMED = 0.2
-FAR = 10  # times the middle half of a column's distinct values, as its standard deviation
+FAR = 5  # median absolute deviations of a column's distinct values
+FURTHEST = 6.0  # the largest size of a compressed value, which 200 such deviations reach
 SECONDS_PER_FIT = 0.7  # of 1,000 rows
 
 
@@ -141,7 +143,8 @@ def rank_columns(
     'plan'
     """
     require_count("random_state", random_state, least=0)
-    features, codes = _features_and_codes(table, target, ignore, keep)
+    features, codes = _without_copies(*_features_and_codes(table, target, ignore, keep))
+    features = features.apply(_compressed)
     if max_samples is not None:
         require_count("max_samples", max_samples, least=int(codes.max()) + 1)
     size = max_samples or samples.sample_size(features.shape[1])
@@ -152,7 +155,6 @@ def rank_columns(
     model = BayesianSVC(kernel, n_starts=n_starts, random_state=random_state % 2**32)
     random = np.random.default_rng(random_state)
     plan, relevances, trials = samples.splits(codes, size, random), [], []
-    _warn_of_far_values(features)
     if on_start and (sentence := _duration(plan, codes.max() + 1, features.shape[1], n_starts)):
         on_start(sentence)
     for sample, unseen in progress(plan, "Samples"):
@@ -206,16 +208,34 @@ def _features_and_codes(
     return features.loc[codes >= 0, sorted(features.columns, key=str)], codes[codes >= 0]
 
 
-def _warn_of_far_values(features: pd.DataFrame) -> None:
-    for name, column in features.select_dtypes("number").items():
-        values = column.dropna().astype(float)
-        if len(distinct := values.unique()) > 3 and values.std() > FAR * iqr(distinct):
-            furthest = values.iloc[(values - np.median(distinct)).abs().argmax()]
-            warn(
-                f"Column {name!r} has values such as {furthest:g}, so far from its others that the "
-                "classifier can hardly tell those apart, and its relevance may be too low. If they "
-                "stand for a missing value, empty those cells. If they are real, take logarithms."
-            )
+def _without_copies(features: pd.DataFrame, codes: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+    """Count a copied row once, or a fit would be judged on rows that it has learnt by heart."""
+    cells = np.column_stack([pd.factorize(column)[0] for _, column in features.items()])
+    _, first, patterns = np.unique(cells, return_index=True, return_inverse=True, axis=0)
+    if len(first) == len(cells):
+        return features, codes
+    # A few categories repeat by themselves, and then do so with each column shuffled too.
+    by_chance = len(np.unique(np.random.default_rng(0).permuted(cells, axis=0), axis=0))
+    if by_chance < 1.5 * len(first) and len(cells) - len(first) < 1.5 * (len(cells) - by_chance):
+        return features, codes
+    # Equal rows with different labels are observations of their own.
+    kept = np.isin(patterns, patterns[codes != codes[first][patterns]])
+    kept[first] = True
+    if not kept.all():
+        warn(f"Rows that repeat another count once, which leaves {kept.sum():,} of {len(kept):,}.")
+    return features[kept], codes[kept]
+
+
+def _compressed(column: pd.Series) -> pd.Series:
+    """The column on a logarithmic scale, if far values such as 999999 squeeze all its others."""
+    if not is_numeric_dtype(column) or column.nunique() < 3:
+        return column
+    values = column.astype(float)
+    distinct = values.dropna().unique()
+    scaled = ((values - np.median(distinct)) / median_abs_deviation(distinct)).clip(-1e99, 1e99)
+    if scaled.std() < 2 * scaled.clip(-FAR, FAR).std():
+        return column
+    return np.arcsinh(scaled).clip(-FURTHEST, FURTHEST)
 
 
 def _duration(plan: list, n_classes: int, n_columns: int, n_starts: int) -> str | None:
