@@ -5,13 +5,6 @@ from sklearn.metrics import mutual_info_score
 
 import latentbn as lb
 from latentbn.decisions.importance import Resampler, in_ranked_order
-from latentbn.study.experiments.ranking_quality import (
-    deletion_curves,
-    fresh_rows,
-    judged,
-    retraining_curves,
-)
-from latentbn.study.networks.records import validation_split
 
 
 @pytest.fixture(scope="module")
@@ -54,38 +47,9 @@ def test_information_equals_scikit_learns(dense_model, rows, extraction, saved):
     bn, predicted = lb.Abstraction(model, None, extraction, 1, 3).fit(x), logits.argmax(axis=1)
     shared = [mutual_info_score(codes, predicted) for codes in bn.transform(x).T]
     expected = np.divide(shared, mutual_info_score(predicted, predicted))
-    np.testing.assert_allclose(lb.importance(bn, x)["information"], expected)
-
-
-def test_code_that_adds_its_own_information_column_still_runs(planted):
-    table = lb.importance(planted[0], planted[1][:40])
-    table.insert(2, "information", [1, 2])
-    assert (list(table).index("information"), table["information"].tolist()) == (2, [1, 2])
-
-
-def test_curves_reward_the_right_ranking(planted):
-    bn, x = planted
-    rankings = pd.DataFrame({"right": [0, 1], "wrong": [1, 0]})
-    data = bn.features(x), x[:, 1] > 0
-    for _, areas in (deletion_curves(bn, x, rankings), retraining_curves(data, data, rankings)):
-        assert areas.loc["wrong", "high"] < 0 < areas.loc["right", "low"]
-
-
-def test_judging_rewards_the_right_ranking_across_and_within_layers(planted):
-    bn, x = planted
-    rankings = pd.DataFrame({"right": [0, 1], "wrong": [1, 0]}, bn.feature_index_)
-    scores = judged(bn, rankings, (bn.features(x), x[:, 1] > 0), (x, x[:, 1] > 0), 0)
-    first = scores.xs(1, level="n_features")["score"].unstack("ranking")
-    assert len(first) == 4
-    assert ((first["wrong"] < first["random"]) & (first["random"] < first["right"])).all()
-
-
-def test_fresh_images_were_not_fitted_on_and_for_cifar10_not_trained_on():
-    assert fresh_rows("mnist", 60_000, 20_000).min() == 20_000
-    fresh, trained_on = fresh_rows("cifar10", 50_000, 20_000), validation_split(50_000, 0)[1]
-    assert len(fresh) > 1_500
-    assert fresh.min() >= 20_000
-    assert not np.isin(fresh, trained_on).any()
+    table = lb.importance(bn, x, with_svm=False)
+    assert "svm_relevance" not in table
+    np.testing.assert_allclose(table["information"], expected)
 
 
 @pytest.mark.parametrize("pooling", [None, "mean"])

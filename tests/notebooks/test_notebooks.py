@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentbn.decisions.importance import RECOMMENDED
 from latentbn.study.data import paths
 from latentbn.study.data.profiles import DEFAULTS
-from latentbn.study.experiments.verdicts import FAILS
+from latentbn.study.experiments.verdicts import UNDECIDED
 from latentbn.study.running import expected
 from latentbn.study.running.runner import find_notebooks
 
@@ -99,33 +98,22 @@ def test_06_shift(results_of):
     assert found["cos"]["pgdl2"] > found["cos"]["fgsm"] > 0
 
 
-def test_09_claims(results_of):
+def test_09_a_test_that_ignores_order_beats_the_distances_at_a_held_level(results_of):
     found = results_of("09_claims")
-    assert found["verdicts"]["Carlini-Wagner shows little shift in some cases"] == "holds"
-    assert found["controls_failed"] == len(found["verdicts"])
-    assert found["by_construction"] == 3
+    power = found["statistics"]
     assert (
-        found["cos"]["second clean sample"]
-        > found["cos"]["attack"]
-        > found["cos"]["noise of the same size"]
+        power["The probabilities carry the shift"]
+        > 0.8
+        > power["The distances can test for a shift"]
     )
+    assert all(0.01 < rate < 0.12 for rate in found["false_alarms"].values())
+    assert found["example"]["the paper's l2, over a clean sample's"] < 1
 
 
-@pytest.mark.parametrize("name", ["verdicts", "svm_verdicts", "ranking_verdicts"])
-def test_every_committed_verdict_fails_under_its_control(name):
-    table = pd.read_csv(paths.bundled("data", "results", f"{name}.csv"))
-    assert {outcome.split(" (")[0] for outcome in table["under the control"]} == {FAILS}
-
-
-def test_21_importance(results_of):
-    found = results_of("21_decision_importance")
-    for ranking in ("decision", "svm_relevance", "information", "last layer first"):
-        assert found["deletion_gain"][ranking] > 0
-        assert found["choice"][ranking] > found["choice"]["paper_weight"]
-
-
-def test_21_recommends_what_the_library_ranks_by():
-    assert f"We recommend `{RECOMMENDED}`" in str(outputs_of(NOTEBOOKS["21_decision_importance"]))
+def test_the_committed_verdicts_have_both_controls_and_they_behave():
+    table = pd.read_csv(paths.bundled("data", "results", "verdicts.csv"))
+    assert table[["must fail", "must pass"]].notna().all(axis=None)
+    assert UNDECIDED not in set(table["verdict"])
 
 
 def test_14_monitor(results_of):
@@ -136,7 +124,7 @@ def test_14_monitor(results_of):
     assert 0.02 < found["false_alarms"]["at 5%"] < 0.065
 
 
-def test_20_coverage(results_of):
+def test_16_coverage(results_of):
     found = results_of("16_coverage")
     assert found["selected"] < found["n_inputs"] / 5
     assert found["bfxcov"]["selected"] > found["bfxcov"]["random"]
@@ -154,12 +142,14 @@ def test_19_own_model(results_of):
     assert found["fidelity"] > 0.9
 
 
-def test_19_decision_network(results_of):
+def test_13_decision_network(results_of):
     found = results_of("13_decision_network")
     assert found["fidelity"]["mnist"] > 0.97
     assert found["share"] >= 0.5 > 0.25 > found["others"]
     assert found["missed"] == found["false_alarms"] == 0
     assert found["plain_share"] > 0.25
+    flipped = found["flipped"]
+    assert flipped["more of the same"] > 30 > flipped["region pasted on all classes"]
 
 
 def test_20_three_quantile_intervals_are_far_from_table_2(results_of):
@@ -177,15 +167,16 @@ def test_10_makes_the_committed_scorecard_from_the_committed_results(notebook_fo
     )
 
 
-def test_11_the_weights_follow_place_and_ties_and_never_see_the_decision(results_of):
+def test_11_the_weights_follow_place_and_noise(results_of):
     found = results_of("11_what_the_weights_measure")
-    assert found["sanity"]["the paper's weight"] == 0 < found["sanity"]["information"]
-    assert found["above"]["quantile3"] > 0.9 > 0.2 > found["above"]["quantile10"]
-    assert min(found["middle"].values()) > 0.5
-    ranks = found["ranks"]
-    assert ranks["the paper's weight: used, tied to nothing"] > ranks["the paper's weight: unused"]
-    assert ranks["SVM relevance: used, tied to nothing"] < ranks["SVM relevance: unused"]
-    assert all(outcome.startswith(FAILS) for outcome in found["controls"].values())
+    assert found["above"]["quantile5"] > 0.5 > 0.2 > found["above"]["quantile10"]
+    assert max(found["by_place"], key=found["by_place"].get) == "in between"
+    assert found["chance"]["resampling"] > 0.95 > found["chance"]["information"]
+
+
+def test_12_decision_agrees_with_itself_better_than_with_the_weights(results_of):
+    found = results_of("12_other_networks")["agreement"]
+    assert found["decision again"] > max(0.5, found["the paper's weight"])
 
 
 def test_17_the_baselines_stand_where_they_must(results_of):
@@ -195,22 +186,14 @@ def test_17_the_baselines_stand_where_they_must(results_of):
     order = found["shifts"]["rank correlation with the paper's order"]
     assert max(order, key=order.get) == "neighbour (the paper's)"
     assert min(found["fall"].values()) > 0
+    assert 0 < found["settled"]["MNIST"] < 100
 
 
-def test_18_adversarial_training_and_the_repair_work(results_of):
+def test_18_adversarial_training_works(results_of):
     found = results_of("18_training_with_the_features")
     robust = {mode: values["no penalty"] for mode, values in found["robust"].items()}
     assert robust["with adversarial training"] > robust["penalty alone"] + 10
     assert found["masked_share"] == 0
-    assert (
-        found["flipped"]["more of the same"] > 30 > found["flipped"]["region pasted on all classes"]
-    )
-
-
-def test_22_gathers_the_six_answers(notebook_folder, results_of):
-    assert 0 < results_of("22_what_the_abstraction_loses")["settled"]["MNIST"] < 100
-    [table] = notebook_folder("22_what_the_abstraction_loses").rglob("answers.csv")
-    assert pd.read_csv(table)["question"].nunique() == 6
 
 
 @pytest.mark.parametrize("name", NOTEBOOKS)

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from latentbn.study.experiments.controls import noise_like
 
 import latentbn as lb
 from latentbn import cache
@@ -16,7 +17,6 @@ from latentbn.cache import STAGE_VERSIONS, Task
 from latentbn.models.forms import PortableModel, portable
 from latentbn.paper.distances import DISTANCES
 from latentbn.study.data import datasets, paths, profiles
-from latentbn.study.experiments.controls import noise_like
 from latentbn.study.experiments.sweep import Sweep, adversarial_shift, fitting_images, stock_sweep
 from latentbn.study.running.notebook import on_cluster
 

@@ -22,7 +22,6 @@ from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 
 SVM_MAX_CLASSES = 10
-RECOMMENDED = "decision"  # Notebooks 11 and 11 have the evidence.
 
 
 def mean_interval(values: np.ndarray) -> dict[str, float]:
@@ -177,18 +176,13 @@ def svm_relevance(
     return pd.Series(machine.relevances_, relevance.index, name=relevance.name)
 
 
-class ImportanceTable(pd.DataFrame):
-    """A DataFrame that lets code for release 0.2 insert the `information` column that it lacked."""
-
-    def insert(self, loc: int, column: Any, value: Any, *rest: Any, **named: Any) -> None:
-        """As `DataFrame.insert`, but a new `information` takes the place of ours."""
-        if column == "information" and column in self:
-            del self[column]
-        super().insert(loc, column, value, *rest, **named)
-
-
 def importance(
-    bn: Abstraction, x: InputsLike, random_state: int | None = 0, *, x_fit: InputsLike | None = None
+    bn: Abstraction,
+    x: InputsLike,
+    random_state: int | None = 0,
+    *,
+    x_fit: InputsLike | None = None,
+    with_svm: bool = True,
 ) -> pd.DataFrame:
     """All measures of a latent feature's importance, side by side. Rank by `decision`.
 
@@ -202,6 +196,8 @@ def importance(
         Seeds what is drawn at random.
     x_fit
         The fitting inputs, on which the paper runs Algorithm 1, if `x` holds others.
+    with_svm
+        False leaves out `svm_relevance`, which takes longest.
 
     Returns
     -------
@@ -225,19 +221,20 @@ def importance(
     inputs, columns = bn.checked_inputs(x), {}
     if not why_not_resampled(bn):
         columns["decision"] = decision_importance(bn, inputs, random_state=random_state)["decision"]
-    columns["svm_relevance"] = svm_relevance(bn, inputs, random_state=random_state)
+    if with_svm:
+        columns["svm_relevance"] = svm_relevance(bn, inputs, random_state=random_state)
     columns["paper_weight"] = weights(sensitivity(bn, inputs if x_fit is None else x_fit)["corr"])
     columns["explained_variance"] = bn.summary()["explained_variance"]
     classes, predicted = np.unique(decisions(bn, inputs)[1].argmax(axis=1), return_inverse=True)
     counts = DecisionTables.count(
         bn.transform(inputs), predicted, bn.network_.sizes.tolist(), len(classes)
     )
-    return ImportanceTable(columns | {"information": counts.information()})
+    return pd.DataFrame(columns | {"information": counts.information()})
 
 
 def ranking_measure(table: pd.DataFrame) -> str:
     """The column of `importance` to rank by. A table of release 0.2 has no `information`."""
-    return next(name for name in (RECOMMENDED, "information", "svm_relevance") if name in table)
+    return next(name for name in ("decision", "information", "svm_relevance") if name in table)
 
 
 def in_ranked_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -216,7 +216,7 @@ class DecisionNetwork(LatentFeatures):
         try:
             self.form_.layers(self.input_shape_)
         except RejectedError:  # It was just loaded, and takes no made-up inputs.
-            self.form_.inputs(example)
+            self.checked_inputs(example)
         return example
 
     @cached_property

@@ -1,18 +1,14 @@
 from latentbn.attacks import ATTACKS as ATTACKS, SETTINGS as SETTINGS
 from latentbn.attacks.attack import Attacker as Attacker
 from latentbn.attacks.cached import attacked_images as attacked_images
-from latentbn.decisions.importance import mean_interval as mean_interval
-from latentbn.decisions.plots import (
-    class_maps as class_maps,
-    importance_bars as importance_bars,
-    latent_spaces as latent_spaces,
-    ranking_curves as ranking_curves,
-    structure_curves as structure_curves,
-)
+from latentbn.decisions.generation import code_reached_cells as code_reached_cells
+from latentbn.decisions.importance import Resampler as Resampler, mean_interval as mean_interval
+from latentbn.decisions.plots import importance_bars as importance_bars
 from latentbn.decisions.tables import DecisionTables as DecisionTables
 from latentbn.drawing import (
     COLOURS as COLOURS,
     DATASET_TITLES as DATASET_TITLES,
+    draw_input as draw_input,
     extreme_inputs as extreme_inputs,
     input_grid as input_grid,
     panels as panels,
@@ -23,6 +19,7 @@ from latentbn.models.forms import (
     as_model as as_model,
     keras_form as keras_form,
     open_model as open_model,
+    portable as portable,
 )
 from latentbn.models.keras.backend import keras as keras, tf as tf
 from latentbn.monitor.comparison import (
@@ -35,14 +32,16 @@ from latentbn.monitor.plots import (
     timeline_figure as timeline_figure,
 )
 from latentbn.monitor.timeline import onset as onset, timeline as timeline
+from latentbn.paper.coverage import code_coverage as code_coverage
 from latentbn.paper.distances import (
     DISTANCES as DISTANCES,
     HEADLINE as HEADLINE,
     fallbacks as fallbacks,
 )
-from latentbn.paper.intervals import encode as encode
+from latentbn.paper.intervals import encode as encode, fit_cuts as fit_cuts
 from latentbn.paper.network import (
     fit_network as fit_network,
+    network_for as network_for,
     refitted as refitted,
     require_dense_fits as require_dense_fits,
 )
@@ -82,6 +81,7 @@ from latentbn.study.data.datasets import (
     LAYERS as LAYERS,
     load_images as load_images,
     load_network as load_network,
+    model_path as model_path,
     split_test_set as split_test_set,
 )
 from latentbn.study.data.published import (
@@ -96,42 +96,27 @@ from latentbn.study.data.published import (
     typical_factor as typical_factor,
 )
 from latentbn.study.data.tables import churn_table as churn_table, load_table as load_table
-from latentbn.study.experiments import (
-    claims as claims,
-    controls as controls,
-    ranking as ranking,
-    structures as structures,
+from latentbn.study.experiments import ranking as ranking
+from latentbn.study.experiments.baselines import (
+    alarm_rates as alarm_rates,
+    auroc as auroc,
+    log_odds as log_odds,
 )
 from latentbn.study.experiments.claims import variance_shares as variance_shares
-from latentbn.study.experiments.coverage import (
-    coverage_curves as coverage_curves,
-    growth as growth,
-    growth_curves as growth_curves,
-    selection_curves as selection_curves,
-)
 from latentbn.study.experiments.detection import (
+    CORRUPTIONS as CORRUPTIONS,
+    DESIGN_SHIFTS as DESIGN_SHIFTS,
     FEWER_NODES as FEWER_NODES,
-    FORMAT_1 as FORMAT_1,
-    Detection as Detection,
-    mean_auroc as mean_auroc,
-)
-from latentbn.study.experiments.error_rates import (
     N_RESAMPLES as N_RESAMPLES,
     TRIAL_SPLITS as TRIAL_SPLITS,
+    Detection as Detection,
+    Detectors as Detectors,
     false_alarms as false_alarms,
+    mean_auroc as mean_auroc,
     simulated_readings as simulated_readings,
     with_intervals as with_intervals,
 )
 from latentbn.study.experiments.ranking import churn_rankings as churn_rankings
-from latentbn.study.experiments.ranking_quality import (
-    ACROSS as ACROSS,
-    fresh_rows as fresh_rows,
-    judged as judged,
-)
-from latentbn.study.experiments.shifts import (
-    CORRUPTIONS as CORRUPTIONS,
-    DESIGN_SHIFTS as DESIGN_SHIFTS,
-)
 from latentbn.study.experiments.sweep import (
     PAPER_SETUP as PAPER_SETUP,
     Sweep as Sweep,
@@ -143,12 +128,13 @@ from latentbn.study.experiments.sweep import (
     stock_sweep as stock_sweep,
 )
 from latentbn.study.experiments.verdicts import (
-    FAILS as FAILS,
+    NAMED_SETTINGS as NAMED_SETTINGS,
     at_best as at_best,
     beside as beside,
     claim_table as claim_table,
     intervals as intervals,
     judge as judge,
+    plus_minus as plus_minus,
     with_control as with_control,
 )
 from latentbn.study.explorers import (
@@ -157,7 +143,6 @@ from latentbn.study.explorers import (
 )
 from latentbn.study.figures import (
     cell_spread as cell_spread,
-    control_bars as control_bars,
     interval_dots as interval_dots,
     paired_probabilities as paired_probabilities,
     ratio_dots as ratio_dots,

@@ -8,48 +8,52 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
-from latentbn.drawing import COLOURS, DATASET_TITLES, PALETTE, panels, shared_legend
+from latentbn.drawing import COLOURS, PALETTE, panels, shared_legend
 from latentbn.paper.shift_figures import hue_colours, prepared
-from latentbn.paper.sweep import KEYS
 from latentbn.study.experiments.verdicts import intervals
 
 _COLOURS = {True: PALETTE[0], False: PALETTE[3]}
 _VERDICT_COLOURS = {"agrees": PALETTE[0], "differs": PALETTE[3], "no evidence": "0.65"}
-WIDEST_RATIO = 100
-_RATIO_MARKS = 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100
+
+
+def _verdict_panel(ax: Axes, verdict: dict[str, Any]) -> None:
+    cases, controls = verdict["intervals"], verdict["controls"]
+    places, colours = np.arange(len(cases)), cases["passed"].map(_COLOURS).tolist()
+    ax.hlines(places, cases["low"], cases["high"], colours, linewidth=1.2)
+    ax.scatter(cases["mean"], places, 14, colours, zorder=3)
+    for place, control in enumerate(controls.values(), start=len(cases)):
+        ax.axhspan(place - 0.5, place + 0.5, color="0.94", zorder=0)
+        colours = control["passed"].map(_COLOURS).tolist()
+        ax.scatter(control["mean"], np.full(len(control), place), 18, colours, marker="x", lw=1)
+    ax.axvline(verdict["threshold"], color="k", linestyle="--", linewidth=1)
+    names = [", ".join(map(str, case)) for case in cases.index.to_frame().to_numpy()]
+    names += [f"control that {role}" for role in controls]
+    ax.set_yticks(range(len(names)), names, size=8, parse_math=False)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.set_title(textwrap.fill(verdict["claim"], 44), size=9.5)
+    ax.set_xlabel(f"{verdict['statistic']}:\nmust be {verdict['must be']} the line", size=8.5)
 
 
 def verdict_intervals(verdicts: list[dict[str, Any]]) -> Figure:
-    """A panel per verdict, with its cases in rising order. Moving the line moves the verdict."""
-    n_rows, n_columns = -(-len(verdicts) // 3), min(len(verdicts), 3)
-    figure, axes = panels((4 + 2.5 * n_columns, 2.3 * n_rows + 0.4), n_rows, n_columns)
+    """A panel per verdict, with a row per case and per control."""
+    n_columns = min(len(verdicts), 2)
+    rows = [verdicts[first : first + n_columns] for first in range(0, len(verdicts), n_columns)]
+    heights = [0.16 * (max(len(it["intervals"]) for it in row) + 2) for row in rows]
+    size = 3 + 4 * n_columns, sum(heights) + 1.1 * len(rows) + 0.4
+    figure, axes = panels(size, len(rows), n_columns, height_ratios=heights)
     for ax, verdict in zip(axes, verdicts, strict=False):
-        cases = verdict["intervals"].sort_values("mean")
-        places, colours = np.arange(len(cases)), cases["passed"].map(_COLOURS).tolist()
-        ax.hlines(places, cases["low"], cases["high"], colours, linewidth=1.2)
-        ax.scatter(cases["mean"], places, 12, colours, zorder=3)
-        if (control := verdict.get("control intervals")) is not None:
-            heights = np.linspace(0, len(cases) - 1, len(control)) - 0.3
-            ax.scatter(control["mean"].sort_values(), heights, 14, "0.45", "x", linewidth=1)
-        ax.axvline(verdict["threshold"], color="k", linestyle="--", linewidth=1)
-        ax.set_title(textwrap.fill(verdict["claim"], 44), size=9.5)
-        ax.set(xlabel=f"{verdict['statistic']}:\nmust be {verdict['must be']} the line", yticks=[])
-        ax.set(ylabel=f"{len(cases)} case{'s' * (len(cases) > 1)}", ylim=(-1, len(cases)))
-        ax.xaxis.label.set_size(8.5)
-        if cases["mean"].max() > 20 * verdict["threshold"] > 0 and cases["low"].min() > 0:
-            ax.set_xscale("log")
+        _verdict_panel(ax, verdict)
     for ax in axes[len(verdicts) :]:
         ax.remove()
-    labels = {True: "a case whose 95% interval passes", False: "one that fails"}
+    labels = {True: "a case whose whole 95% interval passes", False: "one that does not"}
     keys = [Line2D([], [], color=_COLOURS[k], marker="o", label=v) for k, v in labels.items()]
-    if "control intervals" in verdicts[0]:
-        keys.append(Line2D([], [], color="0.45", marker="x", linestyle="", label="the control"))
     keys.append(Line2D([], [], color="k", linestyle="--", linewidth=1, label="threshold"))
-    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
     return figure
 
 
@@ -119,40 +123,6 @@ def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
     return figure
 
 
-def _over_attack(controls: pd.DataFrame, distances: Sequence[str]) -> pd.DataFrame:
-    """Each control's distances over the attack's own, under the same abstraction."""
-    keys = [key for key in (*KEYS[:-1], "run") if key in controls]
-    attacks = controls.loc[controls["comparison"] == "attack", [*keys, "attack", *distances]]
-    pairs = attacks.merge(controls[controls["comparison"] != "attack"], on=keys, suffixes=("", "*"))
-    pairs = pairs[(pairs["attack*"] == pairs["attack"]) | (pairs["attack*"] == "none")]
-    return pairs.assign(**{name: pairs[f"{name}*"] / pairs[name] for name in distances})
-
-
-def control_bars(controls: pd.DataFrame, distance: str | Sequence[str] = "cos") -> Figure:
-    """Each control's distance over the attack's: a row per distance, a column per data set.
-
-    A bar runs from 1 to the median ratio, and its whisker spans 95% of the abstractions.
-    """
-    datasets = controls["dataset"].unique()
-    distances = [distance] if isinstance(distance, str) else distance
-    ratios = _over_attack(controls, distances)
-    figure = Figure((5 * len(datasets) + 1.5, 2.1 * len(distances) + 1), layout="constrained")
-    axes = figure.subplots(len(distances), len(datasets), squeeze=False, sharex=True, sharey="row")
-    for ax, (name, dataset) in zip(axes.flat, product(distances, datasets), strict=True):
-        rows = ratios[ratios["dataset"] == dataset]
-        decades = np.log10(rows[name].clip(1 / WIDEST_RATIO, WIDEST_RATIO))
-        sns.barplot(rows.assign(decades=decades), x="attack", y="decades", hue="comparison",
-                    estimator="median", errorbar=("pi", 95), err_kws={"linewidth": 0.9},
-                    ax=ax)  # fmt: skip
-        ax.axhline(0, color="k", linewidth=1, label="as far as the attack")
-        ax.yaxis.set_major_locator(FixedLocator(np.log10(_RATIO_MARKS).tolist()))
-        ax.yaxis.set_major_formatter(lambda decades, _: f"{10**decades:.3g}")
-        ax.set(title=f"{DATASET_TITLES.get(dataset, dataset)}: {name}", ylabel="control / attack")
-    axes[0, 0].plot([], [], "|", color="0.25", ms=10, label="95% of the abstractions")
-    shared_legend(figure, axes[0, 0])
-    return figure
-
-
 def paired_probabilities(reference: np.ndarray, others: Mapping[str, np.ndarray]) -> Figure:
     """What a distance sees: each position of two vectors as a point. Zeros lie along the edges."""
     figure, axes = panels((3.7 * len(others) + 0.5, 3.7), 1, len(others), sharex=True, sharey=True)
@@ -192,7 +162,7 @@ def interval_dots(values: pd.DataFrame, baseline: str | None = None) -> Figure:
         if baseline:
             place = rows.get_loc(baseline)
             ax.axhspan(place - 0.5, place + 0.5, color="0.93", zorder=0, label="baseline")
-        ax.set_xlabel(textwrap.fill(str(title), 32))
+        ax.set_xlabel(textwrap.fill(str(title), 32), parse_math=False)
     axes[0].plot([], [], color="0.3", label="95% interval over runs")
     axes[0].set_yticks(range(len(rows)), rows)
     axes[0].set_ylim(len(rows) - 0.5, -0.5)

@@ -1,4 +1,4 @@
-"""What a run is given: one of two profiles of sizes, and the settings of notebooks 02 to 06."""
+"""What a run is given: one of two profiles of sizes, and the settings of some notebooks."""
 
 import json
 from collections.abc import Mapping
@@ -23,6 +23,7 @@ _GRID = {
     "n_intervals": [5, 10], "strategy": ["uniform", "quantile"], "extended": [False, True],
     "n_fit": None, "n_runs": None, "seed": 0,
 }  # fmt: skip
+_JUDGED = _FILES | dict.fromkeys(["dataset", "layers", "pooling", "n_fit", "n_runs"])
 # They stand here as well as in the notebooks, so that an edit of a parameters cell is seen too.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "02_bn_construction": _ONE_ABSTRACTION,
@@ -30,6 +31,8 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "04_sensitivity": _ONE_ABSTRACTION,
     "05_attacks": _ATTACKED,
     "06_adversarial_shift": _ATTACKED | _GRID,
+    "09_claims": _JUDGED | {"attacks": list(ATTACKS), "clip_values": None, "n_attacked": None},
+    "11_what_the_weights_measure": _JUDGED,
 }
 
 

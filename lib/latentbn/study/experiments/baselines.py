@@ -1,14 +1,14 @@
 """Known ways to detect unusual inputs and batches, in several forms each, to compare ours with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestNeighbors
@@ -22,6 +22,7 @@ from latentbn.paper.network import fit_network
 
 N_NEIGHBOURS, MAX_REFERENCES = 5, 10_000
 BANDWIDTH_INPUTS, N_SPREAD = 300, 200
+LEVEL, N_CLEAN_BATCHES, N_SHIFTED_BATCHES = 0.05, 1_000, 200
 MARGIN_WEIGHTS = (0.5, 1)
 # Given some inputs, a function from (batches, size) row numbers to a statistic per batch.
 Statistic = Callable[[np.ndarray], np.ndarray]
@@ -32,6 +33,12 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     """ln p / (1 - p) of the top class. The float32 softmax itself is exactly 1 for most inputs."""
     ordered = np.sort(logits.astype(float), axis=1)
     return ordered[:, -1] - special.logsumexp(ordered[:, :-1], axis=1)
+
+
+def auroc(lower: np.ndarray, higher: np.ndarray) -> float:
+    """The chance that a value of `lower` is below one of `higher`. A tie counts half."""
+    wins = stats.mannwhitneyu(higher, lower, method="asymptotic").statistic
+    return float(wins / (len(lower) * len(higher)))
 
 
 class Seen(NamedTuple):
@@ -92,9 +99,8 @@ class Baselines:
             columns["the same without edges", form] = -np.log(shares).sum(axis=0)
         return columns
 
-    def scores(self, x: Any) -> pd.DataFrame:
+    def scores(self, seen: Seen) -> pd.DataFrame:
         """A column per (detector, form); higher is more unusual."""
-        seen = x if isinstance(x, Seen) else self.read(x)
         found, columns = self._statistics(seen.means, seen.logits), self.improbabilities(seen)
 
         def evidence(kind: str, sign: int = 1) -> np.ndarray:
@@ -127,6 +133,46 @@ def ks_statistics(batches: np.ndarray, reference: np.ndarray) -> np.ndarray:
     )
     steps = np.arange(size) / size
     return np.maximum(steps + 1 / size - up_to, below - steps).max(axis=1)
+
+
+@cache
+def drawn_batches(n_inputs: int, size: int, count: int) -> np.ndarray:
+    """(count, size) random row numbers, with no repeat in a batch."""
+    rng = np.random.default_rng([n_inputs, size])
+    return np.array([rng.choice(n_inputs, size, replace=False) for _ in range(count)])
+
+
+def alarm_limit(statistic: Statistic, n_clean: int, size: int) -> Any:
+    """What 5% of clean batches exceed. No baseline loses power to a cautious null law."""
+    return np.quantile(statistic(drawn_batches(n_clean, size, N_CLEAN_BATCHES)), 1 - LEVEL, axis=-1)
+
+
+def batch_distances(batches: np.ndarray, reference: np.ndarray) -> list[np.ndarray]:
+    """`l2`, `cos` and `af`, as `distances` gives them, from `reference` to each of many batches."""
+    l2 = np.linalg.norm(batches - reference, axis=1)
+    lengths = np.linalg.norm(batches, axis=1) * np.linalg.norm(reference)
+    cos = 1 - batches @ reference / np.where(lengths > 0, lengths, 1)
+    af = l2**2 / len(reference) / reference.var() if np.ptp(reference) else np.sign(l2)
+    return [l2, cos * (l2 > 0), af]
+
+
+def alarm_rates(usual: np.ndarray, new: Mapping[str, np.ndarray], size: int) -> pd.DataFrame:
+    """How often batches of each `new` set of scores raise an alarm, at 5% false alarms.
+
+    Half of the `usual` scores are the reference, and the rest set the thresholds. The columns are
+    the Kolmogorov-Smirnov statistic, and the distances of Figure 6 from one reference batch.
+    """
+    reference, calibration = np.array_split(usual, 2)
+
+    def statistics(scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        distances = batch_distances(scores[rows], reference[:size])
+        return np.array([ks_statistics(scores[rows], reference), *distances])
+
+    limits, rates = alarm_limit(partial(statistics, calibration), len(calibration), size), {}
+    for name, scores in new.items():
+        found = statistics(scores, drawn_batches(len(scores), size, N_SHIFTED_BATCHES))
+        rates[name] = np.mean(found > limits[:, None], axis=1)
+    return pd.DataFrame(rates, ["ks", "l2", "cos", "af"]).T.rename_axis("inputs")
 
 
 def largest_ks(rows: np.ndarray, reference: np.ndarray) -> Statistic:
@@ -224,7 +270,7 @@ def batch_forms(baselines: Baselines) -> dict[tuple[str, str], BatchForm]:
     depths = {f"layer {i + 1}": [i] for i in every} | {"all layers": every}
     for (depth, layers), whitened in product(depths.items(), (False, True)):
         columns = partial(means, layers=layers, whitened=whitened)
-        name = depth + ", whitened" * whitened
+        name = f"{depth}, whitened" if whitened else depth
         forms["MMD", name] = BatchForm(mmd, columns)
         for weight in MARGIN_WEIGHTS:
             both = partial(_mmd_with_margin, weight=weight)

@@ -1,8 +1,8 @@
-"""One rule from measurements to a verdict: `judge`, which notebook 09 states in words.
+"""One rule from measurements to a verdict: `judge`, which docs/verdicts.md states in words.
 
-A claim is tested on several cases, such as each attack on each data set, and at several settings.
-A case passes at a setting if the 95% interval of its statistic, over runs, lies wholly on the
-claim's side of a threshold. `verdict` is that step alone.
+Measurements are a Series. Its index has a level `run`, and levels that name the case, such as the
+data set and the attack. It may have a level `setting`, and with that a level `part`, whose values
+"choice" and "report" say which inputs choose a case's setting, and which are judged.
 """
 
 from typing import Any
@@ -11,34 +11,41 @@ import numpy as np
 import pandas as pd
 
 from latentbn.decisions.importance import mean_interval
+from latentbn.paper.sweep import discretisations
 
 Verdict = dict[str, Any]
-COLUMNS = ["control", "verdict", "cases", "evidence"]
+Control = tuple[str, pd.Series]  # its name, and its measurements
 HOLDS, BY_SETTING, IN_PART, FAILS = "holds", "the setting decides", "holds in part", "not supported"
+UNDECIDED = "we cannot tell"
 LUCKY_SHARE = 0.1  # With no effect at all, one case in forty passes.
+# The paper's eight ways to cut a feature, by name.
+NAMED_SETTINGS = {
+    "{strategy}{n_intervals}".format(**it) + ("-X" if it["extended"] else ""): it
+    for it in discretisations()
+}
 
 
-def span(values: pd.Series, form: str = ".2f") -> str:
-    """From the least to the greatest value, in words."""
-    low, high = format(values.min(), form), format(values.max(), form)
-    return low if low == high else f"{low} to {high}"
-
-
-def per_case(values: pd.Series, *without: str) -> Any:
+def _per_case(values: Any, *without: str) -> Any:
     """Values grouped by their index, but for the run and the levels named."""
     levels = [name for name in values.index.names if name not in ("run", *without)]
     return values.groupby(level=levels if len(levels) > 1 else levels[0], sort=False)
 
 
 def intervals(values: pd.Series) -> pd.DataFrame:
-    """Each case's mean over runs, with `low` and `high`. A ratio to 0 is left out."""
+    """Each case's mean over runs, with `low` and `high`. A single finite value has no interval."""
 
     def one(runs: pd.Series) -> pd.Series:
         runs = runs[np.isfinite(runs)]
-        lone = dict.fromkeys(["mean", "low", "high"], runs.mean())
+        lone = {"mean": runs.mean(), "low": np.nan, "high": np.nan}
         return pd.Series(mean_interval(runs.to_numpy()) if len(runs) > 1 else lone)
 
-    return per_case(values.astype(float)).apply(one).unstack(sort=False)
+    return _per_case(values.astype(float)).apply(one).unstack(sort=False)
+
+
+def plus_minus(values: pd.Series, form: str = "{:.2f}") -> pd.Series:
+    """`intervals` as text: each mean, and half the width of its interval."""
+    found = intervals(values).dropna()
+    return found["mean"].map(form.format) + " ± " + (found["high"] - found["mean"]).map(form.format)
 
 
 def beside(values: pd.Series, other: pd.Series, form: str = "+.2f") -> tuple[int, str]:
@@ -48,57 +55,38 @@ def beside(values: pd.Series, other: pd.Series, form: str = "+.2f") -> tuple[int
     return int(gap["low"] > 0) - int(gap["high"] < 0), words
 
 
-def verdict(
-    claim: str,
-    control: str,
-    statistic: str,
-    values: pd.Series,
-    threshold: float,
-    evidence: str = "",
-    *,
-    below: bool = False,
-    one_is_enough: bool = False,
-) -> Verdict:
-    """Judge `values`, indexed by case and run, which the claim puts above `threshold`, or `below`.
-
-    `one_is_enough` is for a claim that something happens in some cases.
-    """
-    found = intervals(values)
-    edge = found["high" if below else "low"]
-    passed = edge < threshold if below else edge > threshold
-    whole = passed.any() if one_is_enough else passed.all()
-    unclear = ((found["low"] <= threshold) & (threshold <= found["high"])).sum()
-    side, strictest, mildest = (
-        ("below", edge.min(), edge.max()) if below else ("above", edge.max(), edge.min())
-    )
-    return {
-        "claim": claim,
-        "control": control,
-        "verdict": "reproduced" if whole else "partly" if passed.any() else "not supported",
-        "cases": f"{passed.sum()} of {len(passed)}" + f", {unclear} unclear" * bool(unclear),
-        "evidence": "; ".join(filter(None, [f"{statistic}: {span(found['mean'])}", evidence])),
-        "statistic": statistic,
-        "must be": side,
-        "threshold": threshold,
-        "all cases pass at": mildest,
-        "the first case passes at": strictest,
-        "intervals": found.assign(passed=passed),
-    }
+def _reported(values: Any) -> Any:
+    return values.xs("report", level="part") if "part" in values.index.names else values
 
 
-def at_best(values: pd.Series, choice: pd.Series | None = None, below: bool = False) -> pd.Series:
-    """Each case's values at its best `setting`, which is never chosen on the values themselves.
-
-    It is chosen on `choice`, the same measurement on other data, or else on the other runs.
-    """
-    table = values.unstack("setting")
-    if choice is None:
-        by_case = per_case(table)
-        merit = (by_case.transform("sum") - table) / (by_case.transform("count") - 1)
+def at_best(values: pd.Series, below: bool = False) -> pd.Series:
+    """Each case's values at its best `setting`: on the part "choice", or else on the other runs."""
+    every = values.unstack("setting").reindex(values.index.droplevel("setting").unique())
+    table = _reported(every)
+    if "part" in values.index.names:
+        merit = _per_case(every.xs("choice", level="part")).transform("mean").reindex_like(table)
     else:
-        merit = per_case(choice.unstack("setting")).transform("mean").reindex_like(table)
+        by_case = _per_case(table)
+        merit = (by_case.transform("sum") - table.fillna(0)) / (
+            by_case.transform("count") - table.notna()
+        )
     best = (-merit if below else merit).fillna(-np.inf).to_numpy().argmax(axis=1)
     return pd.Series(table.to_numpy()[np.arange(len(table)), best], table.index)
+
+
+def _cases(values: pd.Series, threshold: float, below: bool) -> pd.DataFrame:
+    """Each case's interval, whether it has `passed`, and whether it does so `always`."""
+    if "setting" not in values.index.names:
+        found = intervals(values)
+        passed = found["high"] < threshold if below else found["low"] > threshold
+        return found.assign(passed=passed, always=passed)
+    each = _cases(_reported(values).rename_axis(index={"setting": "each"}), threshold, below)
+    always = _per_case(each["passed"], "each").all()
+    return _cases(at_best(values, below), threshold, below).assign(always=always)
+
+
+def _count(passed: pd.Series) -> str:
+    return f"{passed.sum()} of {len(passed)}"
 
 
 def judge(
@@ -106,29 +94,38 @@ def judge(
     statistic: str,
     values: pd.Series,
     threshold: float,
-    choice: pd.Series | None = None,
     *,
+    must_fail: Control | None = None,
+    must_pass: Control | None = None,
     below: bool = False,
 ) -> Verdict:
-    """Judge `values`, indexed by case, `run` and, if the method has any, `setting`."""
-    found = everywhere = verdict(claim, "", statistic, values, threshold, below=below)
-    always = everywhere["intervals"]["passed"]
-    if has_settings := "setting" in values.index.names:
-        found = verdict(
-            claim, "", statistic, at_best(values, choice, below), threshold, below=below
-        )
-        always = per_case(always, "setting").all()
-    passed = found["intervals"]["passed"]
+    """Judge the claim that `values` lie above `threshold`, or `below` it.
+
+    The controls are data for which the claim is false, and true. They take the same test.
+    """
+    cases = _cases(values, threshold, below)
+    given = {"must fail": must_fail, "must pass": must_pass}
+    named = {role: control for role, control in given.items() if control}
+    controls = {role: _cases(data, threshold, below) for role, (_, data) in named.items()}
+    shares = {role: found["passed"].mean() for role, found in controls.items()}
     rules = {
-        HOLDS: always.all(),
-        FAILS: passed.mean() <= LUCKY_SHARE,
-        BY_SETTING: passed.mean() > 0.5 >= always.mean(),
+        UNDECIDED: shares.get("must fail", 0) > LUCKY_SHARE or shares.get("must pass", 1) <= 0.5,
+        HOLDS: cases["always"].all(),
+        FAILS: cases["passed"].mean() <= LUCKY_SHARE,
+        BY_SETTING: cases["passed"].mean() > 0.5 >= cases["always"].mean(),
         IN_PART: True,
     }
-    return found | {
+    return {
+        "claim": claim,
         "verdict": next(word for word, applies in rules.items() if applies),
-        "cases": f"{passed.sum()} of {len(passed)}",
-        "at every setting": f"{always.sum()} of {len(always)}" * has_settings,
+        "cases": _count(cases["passed"]),
+        "at every setting": _count(cases["always"]) if "setting" in values.index.names else "",
+        **{role: f"{named[role][0]}: {_count(it['passed'])}" for role, it in controls.items()},
+        "statistic": statistic,
+        "must be": "below" if below else "above",
+        "threshold": threshold,
+        "intervals": cases,
+        "controls": controls,
     }
 
 
@@ -136,15 +133,11 @@ def with_control(section: str, found: Verdict, control: str, failing: Verdict) -
     """A verdict, with where the claim stands and the verdict on a `control`, where it is false."""
     outcome = f"{failing['verdict']} ({failing['cases']})"
     added = {"section": section, "control": control, "under the control": outcome}
-    return found | added | {"control intervals": failing["intervals"]}
+    return found | added | {"controls": {"must fail": failing["intervals"]}}
 
 
 def claim_table(verdicts: list[Verdict]) -> pd.DataFrame:
-    """What `with_control` returns, indexed by claim."""
-    columns = ["section", "verdict", "cases", "at every setting", "control", "under the control"]
-    return verdict_table(verdicts, columns)
-
-
-def verdict_table(verdicts: list[Verdict], columns: list[str] = COLUMNS) -> pd.DataFrame:
-    """Verdicts, indexed by claim."""
-    return pd.DataFrame(verdicts).set_index("claim")[columns]
+    """A row per claim, with how many cases pass, and how many of each control's."""
+    columns = ["verdict", "cases", "at every setting", "must fail", "must pass"]
+    columns = ["section", *columns, "control", "under the control"]
+    return pd.DataFrame(verdicts).set_index("claim").filter(columns)

@@ -137,7 +137,7 @@ def _subject(run: Run, dataset: str) -> Subject:
     return Subject(name, file or portable(model, x_train), x_train, x_test, class_names, settings)
 
 
-def subjects(run: Run) -> list[Subject]:
+def subjects(run: Run, least_runs: int = 1, least_layers: int = 1) -> list[Subject]:
     """One per data set: those named, or else all of the profile's. A user's files make one."""
     given = run.settings
     for name in ("model_file", "data_file", "test_file"):
@@ -147,19 +147,22 @@ def subjects(run: Run) -> list[Subject]:
         raise InputError("test_file and scale go with data_file. Give that too.")
     if given.get("seed") is not None:
         require_count("seed", given["seed"], 0)
+    if given.get("n_runs") is not None:
+        require_count("n_runs", given["n_runs"], least_runs)
     names = choices("dataset", given["dataset"] or run.profile.datasets)
     own = given["model_file"] or given["data_file"]
-    return [_subject(run, name) for name in (names[:1] if own else names)]
-
-
-def subject_of(run: Run, least_layers: int = 1) -> Subject:
-    """The one subject of notebooks 02 to 04."""
-    subject, *others = subjects(run)
-    if others:
-        raise InputError("This notebook studies one data set at a time. Name one as dataset.")
-    if len(layers := subject.settings["layers"]) < least_layers:
+    found = [_subject(run, name) for name in (names[:1] if own else names)]
+    if least_layers > 1 and len(layers := found[0].settings["layers"]) < least_layers:
         raise InputError(
             f"This notebook shows how a layer depends on the one before, but has only {layers}. "
             f"Name at least {least_layers} as layers."
         )
+    return found
+
+
+def subject_of(run: Run, least_layers: int = 1) -> Subject:
+    """The one subject of notebooks 02 to 04."""
+    subject, *others = subjects(run, least_layers=least_layers)
+    if others:
+        raise InputError("This notebook studies one data set at a time. Name one as dataset.")
     return subject
