@@ -30,7 +30,7 @@ from latentbn.paper.sensitivity import random_shift as random_shift
 from latentbn.paper.shift_figures import plot_shift as plot_shift
 from latentbn.paper.sweep import sweep as sweep
 from latentbn.paper.weights import weights as weights
-from latentbn.report.analysis import analyze as analyze
+from latentbn.report.analyzing import analyze as analyze
 from latentbn.report.checking import check as check
 from latentbn.svm import (
     BayesianFeatureSelector as BayesianFeatureSelector,

@@ -70,7 +70,7 @@ def test_one_at_a_time_keeps_the_order_of_the_numbers(notebook, cli, options, pr
     assert "[2/2] 02_b" in cli.err
 
 
-def test_under_paper_one_that_measures_speed_waits_and_gets_every_core(notebook, cli, monkeypatch):
+def test_under_paper_one_that_runs_alone_waits_and_gets_every_core(notebook, cli, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     notebook("01_a", "wait_for('03_c')", attacks=True)
     seen = "sorted(os.listdir('output/paper'))[-2:], os.getenv('OMP_NUM_THREADS')"
@@ -81,9 +81,9 @@ def test_under_paper_one_that_measures_speed_waits_and_gets_every_core(notebook,
     assert "[3/3] 02_b" in cli.err
 
 
-def test_the_benchmarks_and_the_summaries_are_the_ones_that_wait():
+def test_those_that_read_other_notebooks_results_are_the_ones_that_wait():
     waiting = filter(runner.runs_alone, runner.find_notebooks())
-    assert [path.stem[:2] for path in waiting] == ["14", "17", "22"]
+    assert [path.stem[:2] for path in waiting] == ["09", "10"]
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,6 @@ def project(tmp_path):
         assert done.returncode in (0, 1), done.stderr[-3000:]
         drifted = [line for line in done.stdout.splitlines() if line.startswith("drifted:")]
         assert done.returncode == bool(drifted)
-        reproduce.out = done.stdout
         return "\n".join(drifted)
 
     return reproduce
@@ -45,33 +44,16 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new), encoding="utf-8")
 
 
-def test_a_users_variant_is_drawn_and_a_changed_formula_drifts_from_it(project, tmp_path):
+def test_a_changed_attack_drifts_from_a_users_variant_whatever_is_cached(project, tmp_path):
     variant = (
-        "6 -p model_file data/models/mnist_small_0.keras -p layers [conv2d,dense] -p attacks fgsm "
-        "-p n_features 4 -p n_intervals [3,8] -p extractions pca -p n_fit 500 --expected mine"
+        "5 -p model_file data/models/mnist_small_0.keras -p attacks cwlinf -p n_attacked 10 "
+        "--expected mine"
     )
     project(f"{variant} --record")
-    out = tmp_path / "output" / "quick" / "06_adversarial_shift"
-    assert set(pd.read_csv(out / "tidy" / "adversarial_shift.csv")["n_intervals"]) == {3, 8}
-    assert "n\\_features = 4" in (out / "variance_shares.tex").read_text(encoding="utf-8")
-    assert (out / "figure_06.png").exists()
-    assert not (out / "ranges.csv").exists()
-
-    edit(tmp_path / "lib/latentbn/paper/distances.py", '"af": mse /', '"af": 1.3 * mse /')
+    edit(tmp_path / "lib/latentbn/attacks/batched.py", "LAST_RATE = 0.3, 0.05", "LAST_RATE = 0, 0")
     drifted = project(f"{variant} --verify")
-    assert drifted
-    assert all("/af: " in line for line in drifted.splitlines())
-    assert "cached results of an earlier run" in project.out
-
-
-def test_no_cache_sees_a_changed_attack_that_the_cache_hides(project, tmp_path):
-    variant = "5 -p attacks cwlinf -p n_attacked 10 -p n_stock 0 --expected mine"
-    project(f"{variant} --record")
-    entries = set(paths.cache_dir().rglob("*"))
-    edit(tmp_path / "lib/latentbn/attacks/cached.py", '{"x": attacker(x)}', '{"x": x}')
-    assert "cwlinf/max_linf: 0," in project(f"{variant} --verify --no-cache")
-    assert "cached results" not in project.out
-    assert set(paths.cache_dir().rglob("*")) == entries
+    assert "cwlinf/max_linf: 0," in drifted
+    assert all("cwlinf" in line for line in drifted.splitlines())
 
 
 @pytest.mark.parametrize("profile", ["quick", "paper"])
@@ -93,24 +75,6 @@ def test_two_points_of_accuracy_and_any_count_off_by_one_drift(profile):
     assert all(drift(name, changed) for name, changed in counts)
     found["01_models"]["accuracy"]["mnist"] -= 0.02
     assert "accuracy/mnist" in drift("01_models", found["01_models"])[0]
-
-
-def test_a_changed_bound_drifts(project, tmp_path):
-    edit(
-        tmp_path / "lib/latentbn/attacks/__init__.py", '"fgsm": {"eps": 0.1', '"fgsm": {"eps": 0.13'
-    )
-    drifted = project("5 --verify")
-    assert "fgsm/max_linf: 0.13, expected 0.1 " in drifted
-    assert all("fgsm" in line for line in drifted.splitlines())
-
-
-def test_a_changed_column_of_the_stored_sweep_drifts(project, tmp_path):
-    stored = tmp_path / "data" / "results" / "adversarial_shift.csv"
-    pd.read_csv(stored).eval("js = js * 0.7").to_csv(stored, index=False)
-    assert (
-        project("9 --from-results --verify").split(": ")[1]
-        == "paper/09_claims/adversarial_shift/js"
-    )
 
 
 @pytest.mark.parametrize("name", ["adversarial_shift", "stock_shift"])

@@ -104,16 +104,6 @@ def _empty_cache() -> Iterator[None]:
             os.environ["LATENTBN_CACHE"] = before
 
 
-def _say_if_cached(results: Path, older: set[str]) -> None:
-    listed = results / paths.CACHED_FILE
-    if listed.exists() and (used := older & set(listed.read_text(encoding="utf-8").split())):
-        print(
-            f"{results.name} used {len(used):,} cached results of an earlier run, so the code "
-            "behind those was not checked. --no-cache recomputes them.",
-            flush=True,
-        )
-
-
 def run(args: argparse.Namespace) -> int:
     with _empty_cache() if args.no_cache else nullcontext():
         return _run(args)
@@ -153,11 +143,10 @@ def _run(args: argparse.Namespace) -> int:
         estimate = f"about {sum(map(runner.paper_minutes, own))} min on two cores"
         if attacking:
             estimate += f", and roughly {ATTACK_MINUTES} min more until the attacks are cached"
-        resumes = " A stopped run resumes." * (not args.no_cache)
+        resumes = "" if args.no_cache else " A stopped run resumes."
         print(f"This takes {estimate}.{resumes}", file=sys.stderr)
 
     folder, numbers = Path(parameters["output_dir"]) / profile, itertools.count(1)
-    older = {entry.name for entry in paths.cache_dir().glob("*/*.npz")}
 
     def run_one(notebook: Path) -> int:
         tqdm.write(f"[{next(numbers)}/{len(own)}] {notebook.stem}", sys.stderr)
@@ -165,8 +154,6 @@ def _run(args: argparse.Namespace) -> int:
         results = runner.reproduce(notebook, parameters)
         if args.verify or args.record or args.refresh:
             drifted = _check_and_keep(args, values, notebook, results)
-        if args.verify:
-            _say_if_cached(results, older)
         tqdm.write(f"  {notebook.stem} done in {time.monotonic() - started:.0f} s", sys.stderr)
         return drifted
 

@@ -14,7 +14,6 @@ from latentbn.errors import InputError
 from latentbn.progress import progress
 
 RESULTS_FILE = "results.json"
-CACHED_FILE = "cached.txt"  # The cache entries that a notebook read, if any.
 STORED_TABLES = "tidy"  # In a notebook's output folder: the tables that data/results/ keeps.
 TIMEOUT_SECONDS, RETRIES = 30, 2
 pooch.get_logger().setLevel(logging.WARNING)  # It would print paths into the notebooks.
@@ -34,11 +33,14 @@ def data_dir() -> Path:
 
 @dataclass(frozen=True)
 class Source:
-    """A public file: its name in the data folder, its address and its SHA-256."""
+    """A public file: its name in the data folder, its address and its SHA-256.
+
+    Where that is None, the caller checks what the file holds.
+    """
 
     name: str
     url: str
-    sha256: str
+    sha256: str | None
 
 
 def fetch(source: Source, recheck: bool = False) -> Path:

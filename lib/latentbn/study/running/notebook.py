@@ -21,7 +21,6 @@ from matplotlib.figure import Figure
 from PIL import Image as Pillow
 
 from latentbn.atomic import atomic_path, clear_leftovers, write_text
-from latentbn.cache import entries_read
 from latentbn.drawing import save_figure, use_style
 from latentbn.errors import InputError, spelt
 from latentbn.process import claim_process
@@ -100,7 +99,7 @@ class Run:
 
     def _caption(self, basis: str) -> str:
         changes = "".join(f", {name} = {value}" for name, value in self.changed.items())
-        stored = ", stored results" * self.from_results
+        stored = ", stored results" if self.from_results else ""
         return f"Profile {self.profile.name}{stored}{changes}: {basis}."
 
     def store(self, name: str, table: pd.DataFrame, digits: int = 6) -> None:
@@ -113,7 +112,7 @@ class Run:
     ) -> pd.DataFrame:
         """The tidy table of a long experiment: computed and saved, or read from `data/results/`.
 
-        Unless it is a benchmark, the mean of each column is recorded.
+        The mean of each column is recorded.
         """
         path = paths.bundled("data", "results", f"{name}.csv")
         if not self.from_results:
@@ -121,8 +120,7 @@ class Run:
             # Both routes read the same digits.
             path = self.folder / paths.STORED_TABLES / path.name
         table = pd.read_csv(path, keep_default_na=False, na_values=[""], dtype={"dataset": str})
-        if not name.startswith("benchmark"):
-            self.record(**{name: {"rows": len(table), **table.mean(numeric_only=True)}})
+        self.record(**{name: {"rows": len(table), **table.mean(numeric_only=True)}})
         return table
 
     def say(self, markdown: str) -> None:
@@ -190,8 +188,6 @@ class Run:
         """Add values to the notebook's `results.json`, which `--verify` compares."""
         self.results.update(values)
         write_text(self.folder / RESULTS_FILE, json.dumps(self.results, indent=1, default=_plain))
-        if entries_read:
-            write_text(self.folder / paths.CACHED_FILE, "\n".join(sorted(entries_read)))
 
 
 def _plain(value: Any) -> Any:

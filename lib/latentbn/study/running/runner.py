@@ -81,7 +81,7 @@ def paper_minutes(notebook: Path) -> int:
 
 
 def runs_alone(notebook: Path) -> bool:
-    """Whether, under `paper`, it measures speed or reads what the others write back."""
+    """Whether, under `paper`, it reads what the others write back."""
     return _our_metadata(notebook).get("runs_alone", False)
 
 
@@ -130,7 +130,6 @@ def reproduce(notebook: Path, parameters: dict[str, Any]) -> Path:
             raise InputError(
                 f"Cannot write into {results}, which is a file. Choose another folder."
             )
-        atomic.settle(real)
         atomic.clear_leftovers(real.parent)
         executed = scratch / inner / notebook.name
         try:
@@ -142,7 +141,7 @@ def reproduce(notebook: Path, parameters: dict[str, Any]) -> Path:
             shutil.move(executed, failed)
             raise NotebookFailed(f"{error}\nSee {failed}") from error
         _record_output_dir(executed, output_dir, results / notebook.name)
-        atomic.replace_folder(real, executed.parent)
+        atomic.move_in(executed.parent, real, last=paths.RESULTS_FILE)
         atomic.clear_leftovers(real)
         failed.unlink(missing_ok=True)
     return results

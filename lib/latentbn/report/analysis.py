@@ -1,3 +1,0 @@
-"""`analyze` is in `analyzing`."""
-
-from latentbn.report.analyzing import analyze as analyze
