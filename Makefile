@@ -29,7 +29,7 @@ site: $(INSTALLED)
 
 refresh: $(INSTALLED)
 	$(BIN)/latentbn reproduce --profile paper --refresh $(ARGS)
-	-cp output/paper/02_bn_construction/figure_01.png docs/
+	-cp output/paper/02_bn_construction/figure_01.png output/paper/04_sensitivity/table_1.png docs/
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint data/constraints.txt --editable ".[benchmark,torch]"

@@ -179,14 +179,12 @@ def reading_order(readme: str) -> dict[str, list[str]]:
 
 def scorecard(source: Path) -> list[str]:
     table = pd.read_csv(source / "data/results/scorecard.csv")
-    table = table.sort_values(
-        "verdict", key=lambda v: ~v.isin(["agrees", "differs"]), kind="stable"
+    html = table[["item", "verdict", "quantity", "published", "ours", "why"]].to_html(
+        index=False, na_rep=""
     )
-    columns = ["item", "verdict", "quantity", "published", "ours", "ratio", "note", "work"]
-    html = table[columns].to_html(index=False, na_rep="", float_format="{:,g}".format)
     return [
         "## Scorecard",
-        "Each published number stands beside ours. Those that test the reproduction come first. "
+        "Each published number stands beside ours. "
         "[Notebook 10](notebooks/10_scorecard.md) makes the table and defines the verdicts, and "
         "[the gallery](gallery.md) has our version of each figure.",
         scrolling(html, "scorecard"),

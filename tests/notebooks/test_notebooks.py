@@ -69,19 +69,21 @@ def test_02_construction(results_of, notebook_folder):
     found = results_of("02_bn_construction")
     np.testing.assert_allclose(found["query_sums"], 1)
     assert found["query_gap"] < 0.3
-    assert found["mean_probability"] > 2 * 5**-6
+    assert found["mean_probability"] > 100 * 10**-6
     assert len(list(notebook_folder("02_bn_construction").rglob("figure_0[123].p[nd][gf]"))) == 6
 
 
 def test_03_pairwise(results_of):
     found = results_of("03_pairwise_comparison")
-    assert found["same_zeros"]
+    assert found["factors"]["reconstructed"] < found["factors"]["ours"]
     assert np.count_nonzero(found["matrix"]) == 14
 
 
 def test_04_sensitivity(results_of):
     found = results_of("04_sensitivity")
-    assert found["example_3"]["(1, 1)"] == pytest.approx(0.192, abs=5e-4)
+    assert found["example_3"]["from the published table"]["(1, 1)"] == pytest.approx(
+        0.192, abs=5e-4
+    )
     assert found["errors"]["1000"] < min(0.01, found["errors"]["1"])
 
 
@@ -161,10 +163,16 @@ def test_10_makes_the_committed_scorecard_from_the_committed_results(notebook_fo
     [made] = notebook_folder("10_scorecard").rglob("tidy/scorecard.csv")
     card = pd.read_csv(paths.bundled("data", "results", "scorecard.csv"))
     pd.testing.assert_frame_equal(pd.read_csv(made), card)
-    items = {*(f"Figure {n}" for n in range(1, 13)), "Table 1", "Table 2"}
-    assert items | {f"Example {n}" for n in (1, 2, 3)} <= set(
-        card["item"].str.split(", ").explode()
-    )
+    figures = {"Figures 1 to 3", *(f"Figure {n}" for n in range(4, 10)), "Figures 10 to 12"}
+    assert figures | {"Table 1", "Table 2", "Example 3"} <= set(card["item"])
+
+
+@pytest.mark.parametrize(
+    ("name", "most"), [("03_pairwise_comparison", 1.15), ("04_sensitivity", 1.04)]
+)
+def test_the_committed_tables_come_out_only_with_the_departures(name, most):
+    found = expected.read_results(expected.committed() / "paper" / f"{name}.json")["factors"]
+    assert found["reconstructed"] <= most < 1.5 < found["ours"]
 
 
 def test_11_the_weights_follow_place_and_noise(results_of):

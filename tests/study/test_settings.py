@@ -53,7 +53,7 @@ def test_a_users_text_is_no_markup():
         (SWEEP, {"model_file": "gone.keras"}, "no model file gone.keras"),
         (SWEEP, {"scale": 0.5}, "go with data_file"),
         (PAIRS, {"seed": -1}, "seed must be"),
-        (PAIRS, {"layers": "activation_5"}, "at least 2"),
+        (PAIRS, {"layers": "dense"}, "at least 2"),
     ],
 )
 def test_bad_values_are_named(start, notebook, changes, message):
@@ -71,6 +71,17 @@ def test_own_files_are_split_and_set_the_sizes_and_bounds(start, dense_model, ro
         np.sort(np.vstack([own.x_train, own.x_test]), axis=0), np.sort(rows[:300], axis=0)
     )
     assert own.settings["attacks"]["cwl2"] == {"clip_values": [own.x_test.min(), own.x_test.max()]}
+
+
+def test_only_the_small_network_gets_the_setting_of_the_papers_tables(start, cnn):
+    def setting(**changes):
+        found = subject_of(start(PAIRS, **changes), n_intervals=3).settings
+        return [found[name] for name in ("n_intervals", "strategy", "n_fit")], found["layers"][0]
+
+    cnn.save("own.keras")
+    assert setting() == ([10, "uniform", 3000], "conv2d")
+    assert setting(n_intervals=4, n_fit=50)[0] == [4, "uniform", 50]
+    assert setting(model_file="own.keras")[0] == [3, "quantile", 2000]
 
 
 def test_raw_pixels_need_a_scale(start, digits):

@@ -28,7 +28,7 @@ _CROSS: dict[str, Any] = {"marker": "x", "color": "k", "linestyle": "", "markers
 _BAND: dict[str, Any] = {"facecolor": "0.85", "edgecolor": "0.3", "linestyle": "--", "zorder": 0.6}
 _CONTROL: dict[str, Any] = {"facecolor": "#fbf0cf", "zorder": 0.3}
 VISIBLE_SHARE = 0.04  # of its axis; a panel with only lower bars says how low
-_RESCALED = "* from fewer inputs, with L1 and L2 rescaled"
+_RESCALED = "* some or all from fewer inputs, with L1 and L2 rescaled"
 
 
 def prepared(table: pd.DataFrame, distances: Sequence[str], pooled: bool) -> pd.DataFrame:
@@ -44,7 +44,8 @@ def prepared(table: pd.DataFrame, distances: Sequence[str], pooled: bool) -> pd.
     table["dataset"] = [DATASET_TITLES.get(name, name) for name in table["dataset"]]
     table["hue"] = table["strategy"] + table["n_intervals"].astype(str)
     table.loc[table["extended"] & (not pooled), "hue"] += "-X"
-    table.loc[table.get("rescaled", table.index < 0), "attack"] += "*"
+    if "rescaled" in table:
+        table.loc[table.groupby("attack")["rescaled"].transform("any"), "attack"] += "*"
     return table
 
 

@@ -79,19 +79,28 @@ from latentbn.study.data import paths as paths
 from latentbn.study.data.datasets import (
     CLASS_NAMES as CLASS_NAMES,
     LAYERS as LAYERS,
+    SMALL_LAYERS as SMALL_LAYERS,
     load_images as load_images,
     load_network as load_network,
     model_path as model_path,
+    small_model_path as small_model_path,
     split_test_set as split_test_set,
 )
 from latentbn.study.data.published import (
-    AGREEMENT as AGREEMENT,
-    TELLING as TELLING,
-    beside_top_ticks as beside_top_ticks,
+    BY_CHANCE as BY_CHANCE,
+    DEPARTING as DEPARTING,
+    DIFFERS as DIFFERS,
+    REPEATS as REPEATS,
+    REPRODUCED as REPRODUCED,
+    UNJUDGED as UNJUDGED,
+    axis_verdicts as axis_verdicts,
     on_table_1_scale as on_table_1_scale,
+    overall as overall,
     paper_labels as paper_labels,
     published_table as published_table,
     rescaled as rescaled,
+    table_verdict as table_verdict,
+    tallest_bars as tallest_bars,
     top_ticks as top_ticks,
     typical_factor as typical_factor,
 )
@@ -102,7 +111,6 @@ from latentbn.study.experiments.baselines import (
     auroc as auroc,
     log_odds as log_odds,
 )
-from latentbn.study.experiments.claims import variance_shares as variance_shares
 from latentbn.study.experiments.detection import (
     CORRUPTIONS as CORRUPTIONS,
     DESIGN_SHIFTS as DESIGN_SHIFTS,
@@ -119,12 +127,8 @@ from latentbn.study.experiments.detection import (
 from latentbn.study.experiments.ranking import churn_rankings as churn_rankings
 from latentbn.study.experiments.sweep import (
     PAPER_SETUP as PAPER_SETUP,
-    Sweep as Sweep,
-    adversarial_shift as adversarial_shift,
     fitting_images as fitting_images,
-    recomputed_sample as recomputed_sample,
     stock_images as stock_images,
-    stock_shift as stock_shift,
     stock_sweep as stock_sweep,
 )
 from latentbn.study.experiments.verdicts import (
@@ -142,16 +146,12 @@ from latentbn.study.explorers import (
     shift_explorer as shift_explorer,
 )
 from latentbn.study.figures import (
-    cell_spread as cell_spread,
     interval_dots as interval_dots,
     paired_probabilities as paired_probabilities,
-    ratio_dots as ratio_dots,
-    shift_dots as shift_dots,
     verdict_intervals as verdict_intervals,
 )
 from latentbn.study.networks.records import (
-    SMALL as SMALL,
-    bundled_model as bundled_model,
+    train_model as train_model,
     training_curves as training_curves,
     training_record as training_record,
 )

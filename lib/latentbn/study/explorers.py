@@ -84,13 +84,13 @@ def shift_explorer(tables: dict[str, pd.DataFrame]) -> Chart:
     )
 
 
-def floor_explorer(table: pd.DataFrame, n_intervals: int) -> Chart:
+def floor_explorer(table: pd.DataFrame, n_intervals: int, strategy: str) -> Chart:
     """Each `feature`'s distances beside those that end in "_floor", by `cuts` and `intervals`."""
     least, most = table["intervals"].agg(["min", "max"]).tolist()
     slider = {"input": "range", "min": least, "max": most, "step": 1, "name": "intervals "}
     controls = [
         {"name": "intervals", "value": min(max(n_intervals, least), most), "bind": slider},
-        _menu("cuts", table["cuts"].unique()),
+        _menu("cuts", table["cuts"].unique(), strategy),
         _menu("distance", DISTANCES, "cos"),
     ]
     scale = {"domain": ["measured", "noise floor"], "range": [BLUE, "black"]}

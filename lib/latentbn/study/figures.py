@@ -1,24 +1,19 @@
 """Figures that judge the paper: our values beside published ones, thresholds and controls."""
 
 import textwrap
-from collections.abc import Mapping, Sequence
-from itertools import product
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import LogLocator, MaxNLocator
 
 from latentbn.drawing import COLOURS, PALETTE, panels, shared_legend
-from latentbn.paper.shift_figures import hue_colours, prepared
 from latentbn.study.experiments.verdicts import intervals
 
 _COLOURS = {True: PALETTE[0], False: PALETTE[3]}
-_VERDICT_COLOURS = {"agrees": PALETTE[0], "differs": PALETTE[3], "no evidence": "0.65"}
 
 
 def _verdict_panel(ax: Axes, verdict: dict[str, Any]) -> None:
@@ -54,72 +49,6 @@ def verdict_intervals(verdicts: list[dict[str, Any]]) -> Figure:
     keys = [Line2D([], [], color=_COLOURS[k], marker="o", label=v) for k, v in labels.items()]
     keys.append(Line2D([], [], color="k", linestyle="--", linewidth=1, label="threshold"))
     figure.legend(handles=keys, loc="outside lower center", ncols=3, frameon=False)
-    return figure
-
-
-def ratio_dots(card: pd.DataFrame, factor: float) -> Figure:
-    """A row per item and a dot per quantity. The band is within `factor` of the published value."""
-    rows = card[(card["ratio"] > 0) & card["verdict"].isin(_VERDICT_COLOURS)]
-    figure, (ax,) = panels((8, 0.3 * rows["item"].nunique() + 1.2))
-    ax.axvspan(1 / factor, factor, color="0.93", label=f"within a factor of {factor}")
-    sns.scatterplot(rows, x="ratio", y="item", hue="verdict", style="verdict",
-                    palette=_VERDICT_COLOURS, s=55, alpha=0.85, ax=ax)  # fmt: skip
-    ax.set(xscale="log", xlabel="our value over the published one", ylabel="where in the paper")
-    ax.set_xticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
-    shared_legend(figure, ax)
-    return figure
-
-
-def cell_spread(values: pd.DataFrame, published: pd.Series, nearest: pd.Series) -> Figure:
-    """A panel per first level of the columns, and in it a row per cell with a dot per setting."""
-    titles = published.index.unique(0)
-    n_columns = min(4, len(titles))
-    n_rows = -(-len(titles) // n_columns)
-    tallest = published.groupby(level=0).size().max()
-    figure, axes = panels((11.5, n_rows * (0.3 * tallest + 0.7) + 0.4), n_rows, n_columns)
-    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (len(values), 1))
-    for ax, panel in zip(axes, titles, strict=False):
-        cells = published[panel].index
-        places, found = np.arange(len(cells)), values[panel][cells]
-        ax.scatter(
-            found, places + jitter, 2, "0.6", linewidth=0, label="a setting", rasterized=True
-        )
-        ax.scatter(nearest[panel][cells], places, 22, [PALETTE[0]], label="the nearest setting")
-        ax.scatter(published[panel], places, 170, [PALETTE[3]], "|", linewidth=2, label="published")
-        ax.set(xscale="log", title=panel, ylim=(len(cells) - 0.4, -0.6), xlabel="the cell's value")
-        ax.set_ylabel("shifted feature" * ax.get_subplotspec().is_first_col())
-        ax.set_yticks(places, cells)
-        low, high = ax.get_xlim()
-        decades = LogLocator(subs=(1, 3) if high / low < 500 else (1,))
-        ax.xaxis.set_major_locator(MaxNLocator(4) if high / low < 10 else decades)
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.tick_params(axis="x", labelsize=8)
-        ax.tick_params(axis="x", which="minor", labelbottom=False)
-    for ax in axes[len(titles) :]:
-        ax.remove()
-    shared_legend(figure, axes[0])
-    return figure
-
-
-def shift_dots(table: pd.DataFrame, distances: Sequence[str]) -> Figure:
-    """Each attack's mean distance under each discretisation, on log axes. Zeros are counted."""
-    table = prepared(table, distances, pooled=False)
-    datasets, hues = table["dataset"].unique(), list(hue_colours(table))
-    height = len(datasets) * (0.36 * len(hues) + 0.7) + 0.5
-    figure = Figure((3.6 * len(distances) + 1, height), layout="constrained")
-    axes = figure.subplots(len(datasets), len(distances), sharey=True, squeeze=False)
-    for ax, (dataset, distance) in zip(axes.flat, product(datasets, distances), strict=True):
-        rows = table[table["dataset"] == dataset]
-        means = rows.pivot_table(distance, "hue", "attack", sort=False).reindex(hues)
-        for number, (attack, values) in enumerate(means.where(means > 0).items()):
-            places = np.arange(len(hues)) + 0.7 * ((number + 0.5) / means.shape[1] - 0.5)
-            ax.plot(values, places, "osD^vP*X"[number % 8], label=attack, markersize=4)
-        ax.set_yticks(range(len(hues)), hues)
-        ax.set(xlabel="distance", ylabel="discretisation" * ax.get_subplotspec().is_first_col())
-        zeros = int((means == 0).sum(axis=None))
-        ax.set(xscale="log" if zeros < means.size else "linear", ylim=(len(hues) - 0.5, -0.5))
-        ax.set_title(f"{dataset}: {distance}" + f" ({zeros} at 0)" * bool(zeros), parse_math=False)
-    shared_legend(figure, axes[0, 0])
     return figure
 
 

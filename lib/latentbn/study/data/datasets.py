@@ -19,6 +19,7 @@ from latentbn.study.data.profiles import get_profile
 
 # The paper's three layers have these names in both networks.
 LAYERS = ("max_pooling2d_1", "max_pooling2d_2", "activation_5")
+SMALL_LAYERS = ("conv2d", "dense", "dense_1")  # of the small network, as Figure 1 names them
 QUICK_TRAINING_DIGITS = 3_000
 CLASS_NAMES = {
     "mnist": list("0123456789"),
@@ -42,6 +43,12 @@ AUTHORS_MODEL = Source(
     "https://raw.githubusercontent.com/TrustAI/DeepConcolic/"
     "e2ccab2e7d9738f9b0083d4d59e0a88b3215468e/saved_models/mnist_complicated.h5",
     "044a7c7bccc255926124190bd3c09eaa55ddabe7ec149248451cdd508a173358",
+)
+AUTHORS_SMALL_MODEL = Source(
+    "mnist_small.h5",
+    "https://raw.githubusercontent.com/TrustAI/DeepConcolic/"
+    "805c62c1165a2f6b591fbfd649a5e2dffc29b99b/saved_models/mnist_small.h5",
+    "ac4d6f9bb739f764680a99774f2f1a90204e081004a7f5327c6989dcc7977ca3",
 )
 
 
@@ -123,10 +130,16 @@ def model_path(dataset: str, profile: str) -> Path:
     return paths.bundled("data", "models", f"{dataset}_cnn.keras")
 
 
+def small_model_path(profile: str) -> Path:
+    """The network of the paper's two tables: the authors' under `paper`, else our own training."""
+    if profile == "paper":
+        return fetch(AUTHORS_SMALL_MODEL)
+    return paths.bundled("data", "models", "mnist_small_0.keras")
+
+
 @cache
 def load_network(dataset: str, profile: str) -> Any:
     """The Keras model that the profile studies on a data set."""
-
     return lb.load_model(model_path(dataset, profile))
 
 

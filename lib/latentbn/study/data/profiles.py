@@ -12,7 +12,7 @@ from latentbn.errors import InputError
 _FILES = {"model_file": "", "data_file": "", "test_file": "", "scale": None}
 _ONE_ABSTRACTION = _FILES | {
     "dataset": "mnist", "layers": None, "pooling": None, "extraction": "pca", "n_features": 2,
-    "n_intervals": 5, "strategy": "quantile", "extended": False, "n_fit": None, "seed": 0,
+    "n_intervals": None, "strategy": None, "extended": False, "n_fit": None, "seed": 0,
 }  # fmt: skip
 _ATTACKED = _FILES | {
     "dataset": None, "attacks": list(ATTACKS), "clip_values": None, "n_attacked": None,
@@ -27,7 +27,7 @@ _JUDGED = _FILES | dict.fromkeys(["dataset", "layers", "pooling", "n_fit", "n_ru
 # They stand here as well as in the notebooks, so that an edit of a parameters cell is seen too.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "02_bn_construction": _ONE_ABSTRACTION,
-    "03_pairwise_comparison": _ONE_ABSTRACTION | {"n_intervals": 3},
+    "03_pairwise_comparison": _ONE_ABSTRACTION,
     "04_sensitivity": _ONE_ABSTRACTION,
     "05_attacks": _ATTACKED,
     "06_adversarial_shift": _ATTACKED | _GRID,

@@ -52,7 +52,9 @@ def train_model(dataset: str, out: Path, seed: int = 0) -> Path:
         model, history = training.train_cnn(dataset, parts[0], parts[1], recipe, folder)
     predicted = model.predict(data.x_test, verbose=0).argmax(axis=1)
     record = {
-        "command": f"latentbn train {dataset}" + f" --seed {seed}" * bool(seed),
+        "command": f"latentbn train {dataset} --seed {seed}"
+        if seed
+        else f"latentbn train {dataset}",
         "recipe": settings,
         "parameters": model.count_params(),
         "n_train": len(used),

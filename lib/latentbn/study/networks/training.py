@@ -50,13 +50,12 @@ def build_cnn(dataset: str, for_training: bool = False) -> keras.Model:
 
 
 def build_small_cnn() -> keras.Model:
-    """The MNIST network of the authors' scripts that has the layer names of their Figure 1."""
+    """The architecture of the authors' `mnist_small.h5`, which is behind the paper's two tables."""
     layers = keras.layers
     stack = [
         keras.Input(ARCHITECTURES["mnist"].input_shape, name="image"),
         layers.Conv2D(8, 3, name="conv2d"),
         layers.Activation("relu", name="activation"),
-        layers.MaxPooling2D(name="max_pooling2d"),
         layers.Flatten(name="flatten"),
         layers.Dense(42, name="dense"),
         layers.Activation("relu", name="activation_1"),

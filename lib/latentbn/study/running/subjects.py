@@ -15,10 +15,18 @@ from latentbn.inputs.arrays import Inputs
 from latentbn.models.forms import Portable, as_model, call_code, names_code, portable
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.paper.sweep import choices
-from latentbn.study.data.datasets import CLASS_NAMES, LAYERS, load_images, model_path
+from latentbn.study.data.datasets import (
+    CLASS_NAMES,
+    LAYERS,
+    SMALL_LAYERS,
+    load_images,
+    model_path,
+    small_model_path,
+)
 from latentbn.study.running.notebook import Run
 
 MOST_OWN_INPUTS = 60_000  # of one file, which are read into memory
+MOST_CORRECTED = 1_000  # inputs for our own attacks, where they only accompany the paper's
 _OF_ABSTRACTION = ("extraction", "n_features", "n_intervals", "strategy", "extended", "pooling")
 
 
@@ -72,12 +80,19 @@ def _own_inputs(model: Any, settings: dict[str, Any]) -> list[np.ndarray]:
                 f"This notebook takes one array of inputs, and {path} has the parts {x.shape}. "
                 "Notebook 19 and lb.sweep take those."
             )
-        if message := raw_pixel_message(form, x, "Set the parameter scale, such as 1/255."):
+        if message := raw_pixel_message(
+            form.tried_on(x), x, "Set the parameter scale, such as 1/255."
+        ):
             raise InputError(message)
         parts.append(x.take(rng.permutation(len(x))[:MOST_OWN_INPUTS]))
     if len(parts[0]) < 10:
         raise InputError(f"data_file has {len(parts[0])} inputs. Give hundreds, or at least 10.")
     return parts if len(parts) == 2 else np.split(parts[0], [2 * len(parts[0]) // 3])
+
+
+def _is_small(given: dict[str, Any]) -> bool:
+    """Whether these are settings of notebooks 02 to 04 that leave them Figure 1's network."""
+    return "extraction" in given and given["dataset"] == "mnist" and not given["model_file"]
 
 
 def _sizes(run: Run, n_train: int, n_test: int) -> dict[str, int]:
@@ -91,16 +106,21 @@ def _sizes(run: Run, n_train: int, n_test: int) -> dict[str, int]:
     size("n_runs", run.profile.n_runs, 1, None)
     # Runs must draw different inputs.
     drawn = 2 * n_train // 3 if "n_runs" in given and sizes["n_runs"] > 1 else n_train
-    size("n_fit", min(run.profile.n_fit, drawn), 2, n_train)
+    size("n_fit", drawn if _is_small(given) else min(run.profile.n_fit, drawn), 2, n_train)
     size("n_attacked", run.profile.n_attacked, 2, n_test)
     own = given["model_file"] or given["data_file"]
     size("n_stock", 0 if own else run.profile.n_stock, 0, sizes["n_attacked"])
-    return sizes
+    few = sizes["n_stock"] and given.get("n_attacked") is None
+    most = max(MOST_CORRECTED, sizes["n_stock"]) if few else n_test
+    return sizes | {"n_corrected": min(sizes["n_attacked"], most)}
 
 
 def _subject(run: Run, dataset: str) -> Subject:
     given, profile = run.settings, run.profile.name
-    source = given["model_file"] or model_path(dataset, profile)
+    if _is_small(given):
+        source, usual_layers = small_model_path(profile), SMALL_LAYERS
+    else:
+        source, usual_layers = given["model_file"] or model_path(dataset, profile), LAYERS
     file = None if names_code(source) else portable(source)
     model = file.load() if file else call_code(source)
     if given["data_file"]:
@@ -120,11 +140,11 @@ def _subject(run: Run, dataset: str) -> Subject:
         settings["seed"] = int(np.random.default_rng().integers(2**31))
     if "layers" in given:
         names = given["layers"]
-        names = LAYERS if names is None and not given["model_file"] else names
+        names = usual_layers if names is None and not given["model_file"] else names
         if not isinstance(names, str | list | tuple | None):
             raise InputError(f"layers must be a list of layer names, not {names!r}.")
-        form = as_model(model)
-        chosen = select_layers(form, form.inputs(x_train).shape, names)
+        inputs = (form := as_model(model)).inputs(x_train)
+        chosen = select_layers(form.tried_on(inputs), inputs.shape, names)
         settings["layers"] = [layer.name for layer in chosen]
     if "attacks" in given:
         bounds, span = given["clip_values"], [float(x_test.min()), float(x_test.max())]
@@ -160,9 +180,17 @@ def subjects(run: Run, least_runs: int = 1, least_layers: int = 1) -> list[Subje
     return found
 
 
-def subject_of(run: Run, least_layers: int = 1) -> Subject:
-    """The one subject of notebooks 02 to 04."""
+def subject_of(run: Run, least_layers: int = 1, n_intervals: int = 5) -> Subject:
+    """The one subject of notebooks 02 to 04.
+
+    Unless the settings say otherwise, Figure 1's network gets the ten uniform intervals of the
+    paper's tables, and any other `n_intervals` quantile ones.
+    """
     subject, *others = subjects(run, least_layers=least_layers)
     if others:
         raise InputError("This notebook studies one data set at a time. Name one as dataset.")
+    usual = (10, "uniform") if _is_small(run.settings) else (n_intervals, "quantile")
+    for name, value in zip(("n_intervals", "strategy"), usual, strict=True):
+        if subject.settings[name] is None:
+            subject.settings[name] = value
     return subject
