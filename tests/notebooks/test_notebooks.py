@@ -12,7 +12,7 @@ from latentbn.study.data import paths
 from latentbn.study.data.profiles import DEFAULTS
 from latentbn.study.experiments.verdicts import UNDECIDED
 from latentbn.study.running import expected
-from latentbn.study.running.runner import find_notebooks
+from latentbn.study.running.runner import find_notebooks, reproduce
 
 NOTEBOOKS = {path.stem: path for path in find_notebooks()}
 
@@ -213,3 +213,27 @@ def test_a_reader_gets_a_message_for_each_check_a_text_for_each_figure_and_no_na
         assert not re.search(r">\s*(NaN|nan)\s*<", out.data.get("text/html", ""))
         if "image/png" in out.data:
             assert len(out.metadata["image/png"]["alt"].split()) > 5
+
+
+OWN_NETWORK = """
+from torch import manual_seed, nn
+
+def build():
+    manual_seed(0)
+    hidden = nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 6), nn.Tanh()
+    return nn.Sequential(*hidden, nn.Linear(6, 3)).eval()
+"""
+
+
+def test_09_judges_a_readers_own_network_and_calls_nothing_mnist(torch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.py").write_text(OWN_NETWORK, encoding="utf-8")
+    np.save("sensors.npy", np.random.default_rng(0).random((240, 4), np.float32))
+    given = {"model_file": "net.py:build", "data_file": "sensors.npy", "attacks": ["fgsm"]}
+    folder = reproduce(NOTEBOOKS["09_claims"], given | {"profile": "quick", "output_dir": "out"})
+    shown = str(
+        [out.get("data", {}).get("text/plain") for out in outputs_of(folder / "09_claims.ipynb")]
+    )
+    assert "sensors" in shown
+    assert "mnist" not in shown.lower()
+    assert "Carlini-Wagner shows" not in shown

@@ -22,6 +22,7 @@ from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 
 SVM_MAX_CLASSES = 10
+ImportanceTable = pd.DataFrame  # Pickles of release 0.2 name it.
 
 
 def mean_interval(values: np.ndarray) -> dict[str, float]:
