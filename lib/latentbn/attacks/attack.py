@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentbn.attacks import ATTACKS, SETTINGS, batched, checks
+from latentbn.attacks.gradients import module_classifier
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.bounds import as_bounds, require_within
 from latentbn.inputs.labels import as_labels
 from latentbn.models.forms import InputsLike, ModelLike, as_model, runnable_form
+from latentbn.models.runnable import RunnableModel
 from latentbn.models.tap import BATCHES_AT_ONCE, Tap
 from latentbn.progress import progress
 
@@ -27,7 +28,6 @@ BATCHES_PER_TICK = 8  # of the progress bar
 # With other settings ART may draw random numbers or keep state, so batches must take turns.
 _STATELESS = {"batch_size", "candidates", "confidence", "eps", "eps_step", "max_iter", "step_share"}
 IMPLEMENTATIONS = ("fast", "art", "art_compiled", "art_2021")
-_WRAPPERS = {"keras": "classifier", "torch": "module_classifier"}  # imported only when in use
 _STOCK = {
     "fgsm": evasion.FastGradientMethod,
     "pgdlinf": evasion.ProjectedGradientDescent,
@@ -72,15 +72,14 @@ class Attacker:
         # Without bounds, only the first inputs tell whether the default sizes suit them.
         self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
         form = runnable_form(model)
-        logits = form.logits_function(shape)
-        wrapper = _WRAPPERS[form.xp.__name__.partition(".")[0]]
-        self.classifier = import_module(f"latentbn.attacks.{wrapper}").art_classifier(
+        checks.require_gradient(form, shape)
+        self.classifier = _classifier_for(form)(
             form,
-            logits,
+            form.logits_function(shape),
             softmax=output == "softmax",
             by_margin=fast and name == "pgdl2",
             stock=implementation == "art",
-            nb_classes=checks.differentiable_logits(logits, shape, form).shape[1],
+            nb_classes=form.n_classes(shape),
             input_shape=shape,
             clip_values=checks.for_art(self.bounds),
             preprocessing=None,
@@ -114,6 +113,14 @@ class Attacker:
         with ThreadPoolExecutor(BATCHES_AT_ONCE) as pool:
             parts = spans(len(x), self.batch_size)
             return np.concatenate([*pool.map(lambda s: self.method.generate(x[s], y[s]), parts)])
+
+
+def _classifier_for(form: RunnableModel) -> Callable[..., Any]:
+    if "torch" in form.packages:
+        return module_classifier
+    from latentbn.attacks.keras_classifier import keras_classifier  # It imports TensorFlow.
+
+    return keras_classifier
 
 
 def _configured(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from latentbn.attacks.checks import require_settings
-from latentbn.attacks.gradients import MAX_RIVALS, Gradients, nearest_rivals
+from latentbn.attacks.gradients import Gradients
 from latentbn.errors import InputError, require_count
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.labels import as_labels
@@ -97,7 +97,7 @@ class BatchedDeepFool(BatchedAttack):
         classifier: Gradients,
         max_iter: int = 100,
         batch_size: int = 64,
-        candidates: int = MAX_RIVALS + 1,
+        candidates: int = 10,  # as in ART's DeepFool
         step_share: float = FAR_SHARE,
     ) -> None:
         super().__init__(classifier, max_iter, batch_size)
@@ -113,7 +113,7 @@ class BatchedDeepFool(BatchedAttack):
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         moved, active = x.copy(), np.arange(len(x))
         leads = self.estimator.leads(x, y)
-        rivals = nearest_rivals(leads, self.candidates - 1)
+        rivals = np.argsort(leads, kind="stable")[:, : min(self.candidates, y.shape[1]) - 1]
         first = np.stack([self.estimator.lead_gradient(x, y, rival) for rival in rivals.T], axis=1)
         _, slopes = self._usable(first, x[:, None])
         for number in range(self.max_iter):

@@ -1,6 +1,6 @@
 """Refuse settings with which an attack would return nonsense, and warn of those that do little."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -51,27 +51,17 @@ def require_one_array(shape: tuple[int, ...]) -> None:
         )
 
 
-def differentiable_logits(
-    logits: Callable[[Any], Any], shape: tuple[int, ...], form: Any = None
-) -> Any:
-    """The logits of a few inputs. Refuses a model whose output has no gradient by its input.
-
-    Without the model's `form`, `logits` takes TensorFlow's tensors.
-    """
+def require_gradient(form: Any, shape: tuple[int, ...]) -> None:
+    """Refuse a model whose output has no gradient by its input."""
     require_one_array(shape)
-    if form is None:
-        from latentbn.models.keras.model import KerasModel
-
-        form, x = KerasModel, np.zeros((2, *shape), np.float32)
-    else:
-        x = form.constant(form.trial(shape).rows)
     try:
-        scores, gradient = form.gradient(logits, x)
+        _, gradient = form.gradient(
+            form.logits_function(shape), form.constant(form.trial(shape).rows)
+        )
     except (LookupError, NotImplementedError):  # No gradient is defined for one of the operations.
         gradient = None
     if gradient is None:
         raise InputError(_NO_GRADIENT)
-    return scores
 
 
 def warn_if_ill_sized(name: str, given: Mapping[str, Any], bounds: Bounds, x: np.ndarray) -> None:

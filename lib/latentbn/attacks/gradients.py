@@ -1,4 +1,4 @@
-"""What the attacks ask of a classifier, written once on a framework's gradient call."""
+"""What the attacks ask of an ART classifier, written once, and a PyTorch module as one."""
 
 import warnings
 from collections.abc import Callable
@@ -9,21 +9,20 @@ import numpy as np
 
 with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "PyTorch not found")
-    import art  # noqa: F401 (It warns once, at its first import.)
+    from art.estimators import BaseEstimator, LossGradientsMixin  # It warns at its first import.
+    from art.estimators.classification import (
+        ClassGradientsMixin,
+        ClassifierMixin,
+        PyTorchClassifier,
+    )
 
 REMEMBERED_INPUTS = 32
-MAX_RIVALS = 9  # With the input's own class, the ten that ART's DeepFool considers.
 
 
 def leading_margin(one_hot: Any, scores: Any, xp: Any) -> Any:
     """How far the labelled class leads its best rival; negative once another class wins."""
     rival = xp.amax(xp.where(one_hot > 0, -np.inf, scores), 1)
     return xp.sum(one_hot * scores, 1) - rival
-
-
-def nearest_rivals(leads: np.ndarray, most: int = MAX_RIVALS) -> np.ndarray:
-    """For each input, the classes that trail its own by least."""
-    return np.argsort(leads, axis=1, kind="stable")[:, : min(most, leads.shape[1] - 1)]
 
 
 class Gradients:
@@ -51,7 +50,7 @@ class Gradients:
         raise NotImplementedError
 
     def _compile(self, function: Callable[..., list[Any]], labelled: bool) -> Callable[..., Any]:
-        shapes = self.input_shape, *[(self.nb_classes,)] * labelled
+        shapes = [self.input_shape, (self.nb_classes,)] if labelled else [self.input_shape]
         compiled = self._on_arrays(function, *shapes)
 
         # ART's CarliniLInfMethod walks the same path for each of its 21 constants.
@@ -127,13 +126,6 @@ class Gradients:
         lead, gradient = self._margin_gradient(x, y)
         return lead, gradient.reshape(x.shape)
 
-    def rival_gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lead of flattened inputs over each of the nearest rivals, and its gradient."""
-        leads = self.leads(x, y)
-        rivals = nearest_rivals(leads)
-        gradients = [self.lead_gradient(x, y, rival) for rival in rivals.T]
-        return np.take_along_axis(leads, rivals, axis=1), np.stack(gradients, axis=1)
-
     def lead_gradient(self, x: np.ndarray, y: np.ndarray, rivals: np.ndarray) -> np.ndarray:
         """The gradient of each flattened input's lead over one rival class."""
         weights = y - (np.arange(self.nb_classes) == rivals[:, None])
@@ -144,6 +136,61 @@ class Gradients:
         (scores,) = self._scores(x)
         return np.where(y > 0, np.inf, np.sum(y * scores, axis=1, keepdims=True) - scores)
 
-    def margins(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The margins of flattened inputs."""
-        return self.leads(x, y).min(axis=1)
+
+class ModuleClassifier(
+    Gradients, ClassGradientsMixin, ClassifierMixin, LossGradientsMixin, BaseEstimator
+):
+    """It takes and gives NumPy arrays only, so ART runs the NumPy form of its attacks on it."""
+
+    def __init__(
+        self, form: Any, losses: Any, input_shape: Any, nb_classes: int, **settings: Any
+    ) -> None:
+        super().__init__(**settings)
+        self.form, self.xp, self.nb_classes = form, form.xp, nb_classes
+        self._loss_function, self._input_shape = losses, input_shape
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self._input_shape
+
+    def fit(self, x: Any, y: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("This classifier is only attacked. Train the module itself.")
+
+    def _on_arrays(self, function: Callable[..., list[Any]], *shapes: Any) -> Callable[..., Any]:
+        return self.form.compiled(function, *shapes).call
+
+    def _gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
+        return self.form.gradient(function, x, weights)
+
+    def _losses(self, x: Any, y: Any) -> Any:
+        return self._loss_function(x, y)
+
+
+def module_classifier(
+    form: Any, logits: Any, *, softmax: bool, by_margin: bool, stock: bool, **settings: Any
+) -> Any:
+    """The classifier of the `logits` or their softmax. Its loss is the margin or cross-entropy."""
+    torch = form.xp
+
+    def scores(x: Any) -> Any:
+        return logits(x).softmax(1) if softmax else logits(x)
+
+    def losses(x: Any, y: Any) -> Any:
+        if by_margin:
+            return -leading_margin(y, scores(x), torch)
+        return torch.nn.functional.cross_entropy(logits(x), y, reduction="none")
+
+    if not stock:
+        return ModuleClassifier(form, losses, model=scores, **settings)
+
+    class Scores(torch.nn.Module):  # type: ignore[name-defined]
+        def forward(self, x: Any) -> Any:
+            with form.frozen():  # ART calls backward(), which would add to the weights' gradients.
+                return scores(x).cpu()
+
+    class OfProbabilities(torch.nn.NLLLoss):  # type: ignore[name-defined]
+        def forward(self, probabilities: Any, classes: Any) -> Any:
+            return super().forward(probabilities.clamp(min=1e-30).log(), classes)
+
+    loss = OfProbabilities() if softmax else torch.nn.CrossEntropyLoss()
+    return PyTorchClassifier(Scores(), loss, device_type="cpu", **settings)

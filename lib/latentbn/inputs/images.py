@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from latentbn.errors import InputError, spelt, warn
-from latentbn.inputs.arrays import Inputs, Shape, spool
+from latentbn.inputs.arrays import Inputs, Shape
+from latentbn.inputs.streams import spool
 from latentbn.progress import progress
 
 CHANNEL_COUNTS = (1, 3, 4)

@@ -1,6 +1,7 @@
 """Read a `tf.data.Dataset` or a PyTorch `DataLoader` once: a second pass could be shuffled."""
 
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -104,3 +105,22 @@ def is_shuffled(x: Any) -> bool:
     sampler = getattr(getattr(x, "batch_sampler", None), "sampler", getattr(x, "sampler", None))
     names = " ".join(kind.__name__ for kind in type(sampler).__mro__)
     return "Random" in names or getattr(sampler, "shuffle", False) is True
+
+
+def spool(batches: Iterable[np.ndarray], source: str) -> np.ndarray:
+    """Write batches to a temporary file, and map it as one array."""
+    first, count = None, 0
+    with tempfile.TemporaryFile() as file:
+        for batch in batches:
+            first = batch if first is None else first
+            if batch.shape[1:] != first.shape[1:]:
+                raise InputError(
+                    f"Row {count} of {source} has shape {batch.shape[1:]}, but earlier rows have "
+                    f"{first.shape[1:]}. Pad or resize them to one shape."
+                )
+            file.write(np.ascontiguousarray(batch, dtype=first.dtype).data)
+            count += len(batch)
+        if first is None or count == 0:
+            return np.empty((0,))
+        file.flush()
+        return np.memmap(file, first.dtype, "r", shape=(count, *first.shape[1:]))

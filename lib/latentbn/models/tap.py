@@ -64,7 +64,7 @@ class Recording(Inputs):
     """
 
     readings: Mapping[Hashable, np.ndarray]  # by probe, and the features by their `reader`
-    reader: Hashable
+    reader: Any  # what made the features
     places: np.ndarray  # each input's row in the readings
 
     def subset(self, index: np.ndarray) -> Self:

@@ -10,16 +10,17 @@ import pandas as pd
 
 from latentbn.atomic import write_text
 from latentbn.errors import require_choice, require_count, warn
+from latentbn.inputs.arrays import Inputs
 from latentbn.models.fitted import fitting_rows
 from latentbn.models.forms import InputsLike, ModelLike
 from latentbn.models.heads import Head, require_decisions
-from latentbn.models.protocol import Probe
+from latentbn.models.protocol import Layer, Model, Probe
 from latentbn.models.tap import Probes, Recording, Tap
 from latentbn.paper import extraction as extract
 from latentbn.paper.extraction import fit_features
 from latentbn.paper.features import FeatureReader, LatentFeatures
-from latentbn.paper.intervals import STRATEGIES, interval_names
-from latentbn.paper.network import fit_network, network_for
+from latentbn.paper.intervals import STRATEGIES, encode, fit_cuts, interval_names
+from latentbn.paper.network import network_for
 from latentbn.storage import Arrays
 
 if TYPE_CHECKING:
@@ -136,32 +137,36 @@ class Abstraction(LatentFeatures):
         """
         self.check_settings()
         form, inputs, layers = self._begin_fit(x, self.layers, least=2)
-        probes = [Probe(layer, self.pooling) for layer in layers]
-        rng = np.random.default_rng(self.random_state)
-        kernel_width = 2 * extract.N_LANDMARKS * (self.extraction == "rbf_kpca")
-        needs_logits = self.extraction == extract.DISCRIMINANT or any(
-            isinstance(it, Head) for it in also
-        )
-        n_logits = form.n_classes(inputs.shape) if needs_logits else 0
-        sample = fitting_rows(probes, len(inputs), kernel_width + n_logits, rng)
-        rows, classes = np.arange(len(inputs)) if sample is None else sample, None
-        self.head_ = form.head(inputs.shape) if self.extraction == extract.DISCRIMINANT else None
-        heads = (self.head_,) if self.head_ else ()
-        found = Tap(form, inputs.shape, probes).read(inputs, sample, also + heads)
-        if self.head_:
-            require_decisions(self.head_, found[-1], inputs.subset(rows))
-            classes = found.pop().argmax(axis=1)
-        # Each layer's activations are let go once its extractor is fitted.
-        read = ((layer.name, found.pop(0)) for layer in layers)
-        extractors, features = fit_features(read, self.extraction, self.n_features, rng, classes)
-        reader = FeatureReader(form, inputs.shape, probes, extractors)
-        recording = reader.record(inputs, also, [features, *found], rows)
-        grid = self.n_intervals, self.strategy, self.extended, self.smoothing
-        self.cuts_, self.network_ = fit_network(recording.readings[reader], len(layers), *grid)
+        recording = self._project(form, inputs, layers, also)
+        features = recording.features()
+        cuts = [fit_cuts(f, self.n_intervals, self.strategy, self.extended) for f in features.T]
+        network = network_for(cuts, len(layers), self.smoothing).fit(encode(features, cuts))
         self._end_fit(form, inputs, layers)
-        self.extractors_, self._reader = extractors, reader
+        self._reader, self.cuts_, self.network_ = recording.reader, cuts, network
+        self.extractors_ = list(self._reader.extractors)
         self._warn_of_single_intervals()
         return recording
+
+    def _project(self, form: Model, inputs: Inputs, layers: list[Layer], also: Probes) -> Recording:
+        """Fit an extractor to each layer, and record the inputs' features and `also`."""
+        probes = [Probe(layer, self.pooling) for layer in layers]
+        self.head_ = form.head(inputs.shape) if self.extraction == extract.DISCRIMINANT else None
+        wanted = (*also, self.head_) if self.head_ else also
+        width = 2 * extract.N_LANDMARKS if self.extraction == "rbf_kpca" else 0
+        width += form.n_classes(inputs.shape) if any(isinstance(it, Head) for it in wanted) else 0
+        rng = np.random.default_rng(self.random_state)
+        sample = fitting_rows(probes, len(inputs), width, rng)
+        rows, classes = np.arange(len(inputs)) if sample is None else sample, None
+        found = Tap(form, inputs.shape, probes).read(inputs, sample, wanted)
+        activations, readings = found[: len(probes)], found[len(probes) :]
+        if self.head_:
+            require_decisions(self.head_, readings[-1], inputs.subset(rows))
+            classes = readings[-1].argmax(axis=1)
+        named = zip([layer.name for layer in layers], activations, strict=True)
+        extractors, features = fit_features(named, self.extraction, self.n_features, rng, classes)
+        del found, activations, named  # The other inputs need their memory.
+        reader = FeatureReader(form, inputs.shape, probes, extractors)
+        return reader.record(inputs, also, [features, *readings[: len(also)]], rows)
 
     def _warn_of_single_intervals(self) -> None:
         if single := self.feature_index_[self.network_.sizes == 1].tolist():

@@ -61,7 +61,7 @@ class FeatureReader:
         rest = np.setdiff1d(np.arange(len(inputs)), rows, assume_unique=True)
         if len(rest):
             batches = self.batches(inputs, rest if first else None, also)
-            first = gathered(chain([list(first)] * bool(first), batches), len(inputs), 1)
+            first = gathered(chain([list(first)], batches) if first else batches, len(inputs), 1)
         readings = dict(zip([self, *also], first, strict=True))
         places = np.argsort(np.concatenate([rows, rest]))
         return recording_of(inputs, readings=readings, reader=self, places=places)

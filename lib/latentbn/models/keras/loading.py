@@ -14,7 +14,7 @@ import h5py
 
 from latentbn.errors import InputError
 from latentbn.models.keras.backend import keras
-from latentbn.models.keras.files import formats, masks, weights
+from latentbn.models.keras.files import formats, layers, weights
 from latentbn.models.keras.files.formats import Unsupported
 from latentbn.models.keras.files.graph import Builder
 
@@ -30,9 +30,9 @@ def _release(version: str | bytes) -> tuple[int, ...]:
 
 def _mend_masks(model: keras.Model, release: tuple[int, ...]) -> None:
     if release < (3, 16):
-        masks.hand_on(model)
+        layers.hand_on(model)
     if release < (3,):
-        masks.require_same_masking(model)
+        layers.require_same_masking(model)
 
 
 def _parse(text: str | bytes, keras_2: bool, path: Path) -> Any:

@@ -178,8 +178,7 @@ class KerasModel(RunnableModel):
 
         return Reader(call, max(graph.widest(), widest_layer))
 
-    @staticmethod
-    def gradient(function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
+    def gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
         x = tf.convert_to_tensor(x)
         with tf.GradientTape() as tape:
             tape.watch(x)

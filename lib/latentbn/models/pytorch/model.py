@@ -20,8 +20,7 @@ from latentbn.models.declared import Declared, declared_by
 from latentbn.models.heads import Ending, Head
 from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
 from latentbn.models.pytorch import fingerprint, running
-from latentbn.models.pytorch.running import Call
-from latentbn.models.pytorch.watching import POOLINGS, squashed
+from latentbn.models.pytorch.running import POOLINGS, Call, squashed
 from latentbn.models.runnable import Hook, RunnableModel
 from latentbn.models.trial import TRIAL_ROWS, Pass, Trial, trial_inputs
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from latentbn.models.keras.backend import keras
-from latentbn.models.keras.files import layers, masks, operations
+from latentbn.models.keras.files import layers, operations
 from latentbn.models.keras.files.formats import Unsupported
 
 Entry = dict[str, Any]
@@ -121,7 +121,7 @@ class Builder:
         kind = resolved["class_name"]
         layer = getattr(keras.layers, kind)(**settings) if inner else _deserialize(resolved)
         if self.keras_2:
-            masks.hand_on(layer)
+            layers.hand_on(layer)
         return layer
 
     def _sequential(self, entry: Entry) -> keras.Model:

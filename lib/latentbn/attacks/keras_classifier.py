@@ -3,15 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from latentbn.attacks.gradients import (
-    MAX_RIVALS as MAX_RIVALS,
-    REMEMBERED_INPUTS as REMEMBERED_INPUTS,
-    Gradients,
-    leading_margin,
-    nearest_rivals as nearest_rivals,
-)
+from latentbn.attacks.gradients import Gradients, leading_margin
 from latentbn.models.keras.backend import keras, tf
-from latentbn.models.keras.tracing import compiled
+from latentbn.models.keras.tracing import Compiled
 
 # isort: split
 from art.estimators.classification import TensorFlowV2Classifier
@@ -20,16 +14,11 @@ from art.estimators.classification import TensorFlowV2Classifier
 tf.get_logger().addFilter(lambda record: "on a persistent tape inside" not in record.getMessage())
 
 
-def margin(one_hot: Any, scores: Any) -> Any:
-    """`leading_margin` of TensorFlow's tensors."""
-    return leading_margin(one_hot, scores, keras.ops)
-
-
 class MarginLoss(keras.losses.Loss):
     """The negative margin. Unlike cross-entropy, its gradient survives a saturated softmax."""
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
-        return -margin(y_true, y_pred)
+        return -leading_margin(y_true, y_pred, keras.ops)
 
 
 class CompiledClassifier(Gradients, TensorFlowV2Classifier):
@@ -38,7 +27,7 @@ class CompiledClassifier(Gradients, TensorFlowV2Classifier):
     xp = keras.ops
 
     def _on_arrays(self, function: Callable[..., list[Any]], *shapes: Any) -> Callable[..., Any]:
-        graph = compiled(function, *shapes)
+        graph = Compiled(function, *shapes)
         return lambda *batches: [it.numpy() for it in graph(*map(tf.constant, batches))]
 
     def _gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
@@ -52,7 +41,7 @@ class CompiledClassifier(Gradients, TensorFlowV2Classifier):
         return tf.constant(gradient) if tf.is_tensor(x) else gradient
 
 
-def art_classifier(
+def keras_classifier(
     form: Any, logits: Any, *, softmax: bool, by_margin: bool, stock: bool, **settings: Any
 ) -> Any:
     """The classifier of the `logits` or their softmax. Its loss is the margin or cross-entropy."""
