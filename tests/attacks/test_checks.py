@@ -81,6 +81,8 @@ def test_bounds_for_each_channel_hold(keras):
     x, high = np.zeros((2, 2, 2, 3)), np.array([0.25, 0.5, 1])
     moved = lb.attack("cwlinf", model, x, clip_values=(-high, high), eps=50, confidence=99)
     np.testing.assert_array_equal(np.abs(moved), np.broadcast_to(high, x.shape))
+    moved = lb.attack("pgdlinf", model, x, clip_values=None, eps=high * 9)  # in larger steps
+    np.testing.assert_allclose(np.abs(moved), np.broadcast_to(high * 9, x.shape), rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,6 @@ def test_a_model_with_no_input_gradient_is_refused(keras, name):
         ("fgsm", {"clip_values": (0, 255)}, "pass eps=25.5"),
         ("cwlinf", {"clip_values": (0, 255)}, "pass eps=25.5"),
         ("pgdlinf", {"clip_values": (0, 255), "max_iter": 1}, "eps=25.5, eps_step=2.55"),
-        ("pgdlinf", {"clip_values": (0, 255), "eps": 25.5}, "moves at most 1"),
         ("fgsm", {"clip_values": None}, "these span"),
     ],
 )

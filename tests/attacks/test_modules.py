@@ -59,13 +59,66 @@ def test_both_frameworks_give_the_same_attack(module, twin, name, implementation
     if implementation != "fast" and name != "fgsm":
         settings |= {"max_iter": 3} | {
             "cwl2": {"binary_search_steps": 2, "initial_const": 10.0},
-            "cwlinf": {"initial_const": 5.0, "eps": 0.5},
+            "cwlinf": {
+                "initial_const": 5.0,
+                "largest_const": 6.0,
+                "learning_rate": 0.3,
+                "eps": 0.5,
+            },
         }.get(name, {})
     x = X[: 32 if implementation == "fast" else 3]
     ours, theirs = (lb.attack(name, model, x, **settings) for model in (module, twin))
-    assert not np.array_equal(ours, x) or (name.startswith("cw") and implementation != "fast")
+    assert np.abs(ours - x).max() > 0.01
     np.testing.assert_allclose(ours, theirs, atol=2e-3)
     assert all(weight.grad is None and weight.requires_grad for weight in module.parameters())
+
+
+MEAN, DEVIATION = np.array([0.49, 0.48, 0.45]), np.array([0.2, 0.25, 0.3])
+
+
+@pytest.mark.parametrize("axis", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("name", "implementation"),
+    [("fgsm", "art"), ("pgdlinf", "fast"), ("pgdlinf", "art"), ("cwlinf", "fast")],
+)
+def test_8_in_255_on_normalised_images_is_that_attack_on_the_raw_ones(name, implementation, axis):
+    """The model is linear, so each attack ends in the same corner of its box."""
+    torch.manual_seed(0)
+    net = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(60, 2))
+    raw = np.random.default_rng(0).choice([0, 0.5, 1], (6, 4, 5, 3)).astype("f")
+    x = np.moveaxis((raw - MEAN.astype("f")) / DEVIATION.astype("f"), 3, axis)
+    sizes = {"clip_values": (-MEAN / DEVIATION, (1 - MEAN) / DEVIATION), "eps": 8 / 255 / DEVIATION}
+    sizes |= {"pgdlinf": {"max_iter": 17}, "cwlinf": {"confidence": 99}}.get(name, {})
+    moved = lb.attack(name, net, x, [0] * 6, implementation=implementation, **sizes)
+    towards = np.diff(net[1].weight.detach(), axis=0).reshape(x.shape[1:])
+    expected = raw + 8 / 255 * np.sign(np.moveaxis(towards, axis - 1, -1))
+    found = np.moveaxis(moved, axis, 3) * DEVIATION + MEAN
+    np.testing.assert_allclose(found, expected.clip(0, 1), atol=1e-6)
+
+
+def test_sizes_that_fit_no_one_axis_are_refused():
+    net, x = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(18, 2)), np.zeros((2, 3, 2, 3))
+    with pytest.raises(lb.InputError, match=r"several axes.*\(3, 1, 1\) or \(1, 1, 3\)"):
+        lb.attack("fgsm", net, x, eps=DEVIATION)
+    with pytest.raises(lb.InputError, match="eps must be one number"):
+        lb.attack("pgdl2", net, x, eps=DEVIATION[:, None, None])
+
+
+@pytest.mark.parametrize(
+    "first", [torch.round, lambda x: (x - 0.5).sign(), lambda x: (x - x).sqrt() + x.detach()]
+)
+def test_a_gradient_of_zero_is_refused(module, first):
+    with module.register_forward_pre_hook(lambda _, x: first(x[0])):
+        with pytest.raises(lb.InputError, match=r"no gradient.*rounding"):
+            lb.attack("fgsm", module, X)
+        assert not lb.DecisionNetwork(module).fit(X).has_gradient()
+
+
+@pytest.mark.parametrize("off", [torch.no_grad, torch.inference_mode])
+def test_stock_art_works_where_gradients_are_turned_off(module, off):
+    with off():
+        moved = lb.attack("fgsm", module, X[:8], implementation="art")
+    np.testing.assert_allclose(moved, lb.attack("fgsm", module, X[:8]), atol=1e-6)
 
 
 def test_fewer_candidates_cost_deepfool_fewer_gradients(module):

@@ -21,6 +21,14 @@ def test_other_forms_of_the_same_images_give_the_same_features(bn, digits):
         np.testing.assert_array_equal(bn.features(form), bn.features(x))
 
 
+def test_single_texts_of_several_lengths_are_not_taken_for_batches(keras):
+    layers = keras.layers
+    model = keras.Sequential([keras.Input((None,)), layers.Embedding(9, 2)])
+    texts = tf.data.Dataset.range(1, 5).map(tf.range)
+    with pytest.raises(lb.InputError, match="Pad or resize"):
+        lb.activations(model, texts, [model.layers[0].name])
+
+
 def test_a_dataset_that_reshuffles_is_read_once(dense_model, dense_bn, rows):
     dataset = tf.data.Dataset.from_tensor_slices(rows).shuffle(500, seed=0).batch(32)
     bn = lb.Abstraction(dense_model, n_features=2, n_intervals=4).fit(dataset)

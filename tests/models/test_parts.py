@@ -61,6 +61,7 @@ def test_every_container_gives_the_modules_own_logits(text, tmp_path):
     expected = text(*map(torch.tensor, (IDS, MASK))).detach()
     np.savez(tmp_path / "x.npz", attention_mask=MASK, input_ids=IDS, labels=Y)
     rows = [{name: part[i] for name, part in NAMED.items()} for i in range(300)]
+    lists = [{name: part.tolist() for name, part in row.items()} for row in rows]
     containers = [
         NAMED,
         {"attention_mask": MASK.tolist(), "labels": Y, "input_ids": torch.tensor(IDS)},
@@ -71,6 +72,11 @@ def test_every_container_gives_the_modules_own_logits(text, tmp_path):
         loader(IDS, MASK, np.eye(3)[Y]),
         data.DataLoader(list(zip(zip(IDS, MASK, strict=True), Y, strict=True)), 7),
         data.DataLoader(rows, 3, collate_fn=trimmed),
+        rows,
+        lists,
+        data.DataLoader(lists, 12),
+        data.Subset(lists, range(300)),
+        data.DataLoader(list(zip(IDS.tolist(), MASK.tolist(), Y.tolist(), strict=True)), 12),
     ]
     bn = lb.Abstraction(text, n_features=2, n_intervals=3).fit(NAMED)
     for x in containers:
@@ -105,6 +111,13 @@ def test_parts_that_do_not_fit_are_refused(text):
         "same parts as at fitting": IDS,
         "a row per input": (IDS, MASK[:5]),
         "Pad them": {"input_ids": [[1, 2], [1]], "attention_mask": [[1, 1], [1]]},
+        "calls its mask 'attention_mask'": {"input_ids": IDS, "mask": MASK},
+        "could be the labels or the model's 'attention_mask'": loader(IDS, MASK.sum(1), Y),
+        "list of tensors": data.DataLoader(
+            [{"input_ids": [1, 2]}], collate_fn=lambda rows: data.default_collate(rows)
+        ),
+        "dicts with a padding mask": data.DataLoader([[1, 2], [1]]),
+        "a list of dicts": (row for row in IDS),
         "the limit": (IDS + 2**24, MASK),
         "rejects row 17": (IDS + 30 * (np.arange(300) == 17)[:, None], MASK),
     }
@@ -127,11 +140,14 @@ def test_a_keras_model_with_two_inputs(keras, by_name):
     model = keras.Model(given, keras.layers.Dense(3)(pooled))
     expected = model(NAMED if by_name else [IDS, MASK])
     dataset = tf.data.Dataset.from_tensor_slices((NAMED, Y)).batch(64)
-    for x in (NAMED, dataset, longer(5), *[(IDS, MASK), [IDS, MASK]] * (not by_name)):
+    rows = [{name: part[i, :n] for name, part in NAMED.items()} for i, n in enumerate(MASK.sum(1))]
+    for x in (NAMED, dataset, rows, longer(5), *[(IDS, MASK), [IDS, MASK]] * (not by_name)):
         np.testing.assert_allclose(lb.logits(model, x), expected, atol=1e-5)
     network = lb.DecisionNetwork(model, ["hidden"]).fit(NAMED)
     maps = network.attribution(longer(5), network.importance().max(axis=1).idxmax())
     assert np.array_equal(maps != 0, np.pad(IDS > 1, ((0, 0), (0, 5))))
+    ragged = network.attribution(rows[:20], network.importance().max(axis=1).idxmax())
+    np.testing.assert_allclose(ragged, maps[:20, : ragged.shape[1]], atol=1e-4)
     with pytest.raises(lb.InputError, match="takes 2 inputs"):
         lb.logits(model, IDS)
 
@@ -170,7 +186,9 @@ def test_padding_counts_in_no_mean_whichever_value_marks_it(text, tmp_path):
     values = text.act(text.embed(torch.tensor(IDS))).detach().numpy()
     expected = (values * MASK[..., None]).sum(1) / MASK.sum(1, keepdims=True)
     left = {name: part[:, ::-1] for name, part in longer(2).items()}
-    for module, x in (text, NAMED), (text, left), (inverted, (IDS, MASK == 0)):
+    left_inverted = left["input_ids"], left["attention_mask"] == 0
+    pairs = (text, NAMED), (text, left), (inverted, (IDS, MASK == 0)), (inverted, left_inverted)
+    for module, x in pairs:
         np.testing.assert_allclose(lb.activations(module, x)["act"], expected, atol=1e-5)
     monitor = lb.Monitor(text).fit(NAMED)
     monitor.save(tmp_path / "monitor")
@@ -180,6 +198,82 @@ def test_padding_counts_in_no_mean_whichever_value_marks_it(text, tmp_path):
         monitor.calibrate(longer(3))
     table = lb.sweep(text, NAMED, NAMED, shifted={"longer": longer(3)}, runs=1, extractions="pca")
     assert table["l1"].max() < 1e-9
+
+
+@STRICT
+def test_other_padding_is_named_if_it_moves_the_model(text):
+    class Unmasked(Text):
+        def forward(self, input_ids, attention_mask):
+            return super().forward(input_ids)
+
+    left = {name: part[:, ::-1] for name, part in NAMED.items()}
+    monitor = lb.Monitor(Unmasked()).fit(NAMED)
+    monitor.score(NAMED)
+    for x, now in (longer(4), "16 steps"), (left, "12 steps on the left"):
+        with pytest.warns(lb.LatentbnWarning, match=f"padded to {now}, and those at fitting to 12"):
+            monitor.score(x)
+        lb.Monitor(text).fit(NAMED).score(x)
+
+
+def test_a_model_that_needs_its_end_token_is_known_and_explained_after_loading(tmp_path):
+    class Closing(Text):
+        def forward(self, input_ids, attention_mask):
+            assert ((input_ids == 1).sum(1) == 1).all()
+            return super().forward(input_ids, attention_mask) * self.sign
+
+    module = Closing()
+    module.sign = 1
+    lb.DecisionNetwork(module).fit(NAMED).save(tmp_path / "network")
+    again = lb.DecisionNetwork.load(tmp_path / "network", module)
+    assert again.reads_tokens()
+    assert again.attribution(longer(3), ("act", 0)).shape == (300, 15)
+    module.sign = -1
+    with pytest.raises(lb.InputError, match="other values from the same weights"):
+        lb.DecisionNetwork.load(tmp_path / "network", module)
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net, self.embed = mlp(), nn.Embedding(3, 4)
+
+    def forward(self, numbers, **others):
+        return self.net(numbers + self.embed(others["code"]) * (others["rare"][:, None] > 5))
+
+
+def test_only_a_part_that_the_model_never_uses_is_left_out():
+    x = {"numbers": X, "code": Y[:200], "rare": np.arange(200)}
+    with pytest.warns(lb.LatentbnWarning, match=r"\['idx'\] are left out"):
+        bn = lb.Abstraction(Mixed(), n_features=1).fit(x | {"idx": np.arange(200)})
+    assert [part.name for part in bn.input_shape_.parts] == list(x)
+    with pytest.warns(lb.LatentbnWarning, match=r"\['id'\] are left out"):
+        np.testing.assert_array_equal(bn.features(x | {"id": Y[:200]}), bn.features(x))
+
+
+def test_a_table_is_matched_by_its_column_names_alone_or_as_a_part(tmp_path):
+    table, others = pd.DataFrame(X, columns=list("abcd")), {"code": Y[:200], "rare": Y[:200] * 9}
+    forms = (mlp(), lambda t: t), (mlp(), lambda t: {"x": t, "y": Y[:200]})
+    for module, holding in *forms, (Mixed(), lambda t: {"numbers": t, **others}):
+        lb.Abstraction(module, n_features=1).fit(holding(table)).save(tmp_path / "bn")
+        bn = lb.Abstraction.load(tmp_path / "bn", module)
+        for same in table[list("dbca")].rename(columns=str.upper), pd.DataFrame(X):
+            np.testing.assert_array_equal(bn.features(holding(same)), bn.features(holding(table)))
+        with pytest.raises(lb.InputError, match="lacks the column 'a' and 3 more"):
+            bn.features(holding(table.add_suffix("_cm")))
+
+
+def test_a_gap_in_a_part_of_whole_numbers_is_a_gap():
+    x = {"numbers": X, "code": Y[:200], "rare": Y[:200]}
+    bn, gap = lb.Abstraction(Mixed(), n_features=1).fit(x), np.arange(200) == 57
+    codes = np.where(gap, None, Y[:200])
+    for code in codes.tolist(), pd.Series(codes, dtype="Int64"), np.ma.array(Y[:200], mask=gap):
+        inputs = bn.form_.inputs(x | {"code": code}, bn.input_shape_)
+        np.testing.assert_array_equal(inputs.incomplete(), gap)
+        np.testing.assert_allclose(
+            bn.features(inputs.subset(~gap)), bn.features(x)[~gap], atol=1e-5
+        )
+        with pytest.raises(lb.InputError, match="row 57 holds NaN"):
+            lb.logits(bn.model, x | {"code": code})
 
 
 def test_a_tokens_attribution_is_its_closed_form(text):

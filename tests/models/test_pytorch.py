@@ -211,6 +211,10 @@ def test_another_thread_may_call_the_module():
         lambda net: setattr(net, "gain", 1.1),
         lambda net: setattr(net, "relu", nn.ReLU6()),
         lambda net: setattr(net, "ending", lambda z: z.flip(1)),
+        lambda net: net.register_forward_pre_hook(lambda _, x: x[0].abs()),
+        lambda net: net.register_forward_pre_hook(lambda _, x: x[0].clamp(min=-2)),
+        lambda net: net.register_forward_pre_hook(lambda _, x: 2 * x[0].detach() - x[0]),
+        lambda net: setattr(net, "ending", lambda z: z.detach()),
     ],
 )
 def test_another_module_is_refused(change, tmp_path):
@@ -222,6 +226,14 @@ def test_another_module_is_refused(change, tmp_path):
     change(twin)
     with pytest.raises(lb.InputError, match="another model"):
         lb.Abstraction.load(tmp_path / "bn", twin)
+
+
+def test_a_saved_file_holds_the_users_values_but_none_of_the_inputs(tmp_path):
+    lb.Monitor(Net()).fit(X).save(tmp_path / "monitor.npz")
+    rows = np.load(tmp_path / "monitor.npz")["fingerprint_rows"]
+    assert np.isin(rows, X).all()
+    assert (rows[:, None] == X).sum(axis=2).max() <= 2
+    np.testing.assert_array_equal([rows.min(0), rows.max(0)], [X.min(0), X.max(0)])
 
 
 def test_training_on_after_fit_is_noticed():

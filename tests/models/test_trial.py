@@ -111,7 +111,7 @@ WRAPPERS = [
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_random_module_is_read_as_it_runs_or_we_say_so(seed):
+def test_a_random_module_is_read_as_it_runs_or_refused(seed):
     rng, harmful = np.random.default_rng(seed), seed % 4 == 0
     torch.manual_seed(seed)
     makers = [HARMLESS[seed % len(HARMLESS)], *rng.choice(HARMLESS, 3)]
@@ -121,7 +121,7 @@ def test_a_random_module_is_read_as_it_runs_or_we_say_so(seed):
     body = nn.Sequential(*parts, Own(lambda m, z: ending(z)))
     module, x = rng.choice(WRAPPERS)(body), X[:40]
     if harmful:
-        with pytest.warns(lb.LatentbnWarning, match="random|rest of its batch"):
+        with pytest.raises(lb.InputError, match=r"random|rest of its batch"):
             lb.logits(module, x)
         return
     expected = served(body, x)
@@ -158,6 +158,104 @@ def test_a_random_module_is_read_as_it_runs_or_we_say_so(seed):
             np.testing.assert_allclose(found[:6], torch.stack(firsts), atol=1e-4)
 
 
+def last_real(m, h, ids, mask):
+    return h[torch.arange(len(h)), (mask * torch.arange(1, h.shape[1] + 1)).argmax(1)]
+
+
+# How a text model sums its steps up. All but the first change with some kind of padding.
+POOLS = [
+    lambda m, h, ids, mask: (h * mask[..., None]).sum(1) / mask.sum(1, keepdim=True),
+    lambda m, h, ids, mask: h.mean(1),
+    lambda m, h, ids, mask: h[:, 0],
+    lambda m, h, ids, mask: m.gru(h)[0][:, -1],
+    lambda m, h, ids, mask: last_real(m, m.gru(h)[0], ids, mask),
+    lambda m, h, ids, mask: (h * (ids != 29)[..., None]).sum(1) / h.shape[1],
+]
+
+
+class Reader(nn.Module):
+    def __init__(self, pool, positions):
+        super().__init__()
+        self.embed, self.places = nn.Embedding(30, 6), nn.Embedding(20, 6)
+        self.act, self.gru, self.head = nn.Tanh(), nn.GRU(6, 6, batch_first=True), nn.Linear(6, 3)
+        self.pool, self.positions = pool, positions
+
+    def forward(self, input_ids, attention_mask, **_):
+        places = self.positions * self.places(torch.arange(input_ids.shape[1]))
+        hidden = self.act(self.embed(input_ids) + places)
+        return self.head(self.pool(self, hidden, input_ids, attention_mask))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_loader_gives_the_logits_of_its_own_batches(seed):
+    rng, side = np.random.default_rng(seed), ["left", "right", "none", "dataset"][seed % 4]
+    module = Reader(POOLS[seed // 4], rng.integers(2)).eval()
+    texts = [rng.integers(1, 29, rng.integers(1, 13)).tolist() for _ in range(40)]
+    token, multiple, numbered = rng.choice([0, 29]), rng.choice([1, 4]), rng.integers(2)
+
+    def collate(rows):
+        length = max(map(len, rows))
+        length += -length % multiple if side in ("left", "right") else 0
+        widths = [(length - len(row), 0)[:: 1 if side == "left" else -1] for row in rows]
+        ids = [np.pad(r, w, constant_values=token) for r, w in zip(rows, widths, strict=True)]
+        masks = [np.pad([1] * len(r), w) for r, w in zip(rows, widths, strict=True)]
+        batch = {"input_ids": np.array(ids), "attention_mask": np.array(masks)}
+        batch |= {"idx": 2**40 + np.arange(len(rows))} if numbered else {}
+        return {name: torch.tensor(part) for name, part in batch.items()}
+
+    size = int(rng.integers(2, 9)) if side in ("left", "right") else 1
+    x = loader = torch.utils.data.DataLoader(texts, size, collate_fn=collate)
+    if side == "dataset":
+        x = [{name: part[0].tolist() for name, part in batch.items()} for batch in loader]
+    warnings.filterwarnings("ignore", "The parts .'idx'. are left out")
+    means, expected = [], []
+    with module.act.register_forward_hook(lambda m, i, out: means.append(out)), torch.no_grad():
+        for batch in loader:
+            expected.append(module(**batch))
+            means[-1] = POOLS[0](module, means[-1], None, batch["attention_mask"])
+    np.testing.assert_allclose(lb.logits(module, x), torch.cat(expected), atol=1e-5)
+    found = lb.activations(module, x, ["act"])["act"]
+    np.testing.assert_allclose(found, torch.cat(means), atol=1e-5)
+
+
+def test_values_that_float32_would_change_for_the_model_are_refused():
+    module = Own(lambda m, x: m.net(x - 1.7e9), net=mlp()).double()
+    with pytest.raises(lb.InputError, match=r"as they came.*float32"):
+        lb.logits(module, X.astype(float) + 1.7e9)
+
+
+def test_dropout_behind_a_saturated_softmax_is_refused():
+    lead = torch.tensor([99.0, 0, 0])
+    module = Own(lambda m, x: (m.net(F.dropout(x, 0.5)) + lead).softmax(1), net=mlp())
+    with pytest.raises(lb.InputError, match=r"training=self.training"):
+        lb.logits(module, X)
+
+
+@pytest.mark.parametrize("n_steps", [5, 7])
+def test_a_module_that_takes_time_first_is_told_so(n_steps):
+    module = Own(lambda m, x: m.head(m.gru(x)[0][-1]), gru=nn.GRU(8, 4), head=nn.Linear(4, 3))
+    x = X[: 20 * n_steps].reshape(20, n_steps, 8)
+    with pytest.raises(lb.InputError, match=rf"\({n_steps}, 3\) for 5 inputs.*takes time first"):
+        lb.logits(module, x)
+    with pytest.raises(lb.InputError, match=r"pass over 'gru', 'head'.*mixes.*takes time first"):
+        lb.activations(module, x)
+
+
+def test_one_output_that_is_never_negative_is_not_taken_for_a_logit():
+    module = Own(lambda m, x: m.net(x)[:, 0].abs(), net=mlp())
+    with pytest.raises(lb.InputError, match="every input in class 1"):
+        lb.Monitor(module).fit(X)
+    assert lb.Monitor(module, head="logits").fit(X).n_inputs_ == 300
+
+
+def test_what_a_model_shows_does_not_depend_on_earlier_calls():
+    form = as_model(nn.Sequential(Own(sorting, inner=linear()), mlp()))
+    before = form.layers((8,))
+    tried = form.tried_on(form.inputs(X))
+    assert form.layers((8,)) == before
+    assert [it.name for it in tried.unreadable((8,))] == ["0.inner"]
+
+
 def test_codes_that_made_up_inputs_would_break_work_after_loading_too(tmp_path):
     def steps(m, x):
         return m.rest(torch.cat([m.embed(x[:, 0].long() - 1), x[:, 1:]], 1))
@@ -188,7 +286,7 @@ def test_a_keras_layer_that_stays_in_training_mode(keras, layer, cause):
     model = keras.Sequential(
         [keras.Input((8,)), keras.layers.Dense(6), Stuck(), keras.layers.Dense(3)]
     )
-    with pytest.warns(lb.LatentbnWarning, match=cause):
+    with pytest.raises(lb.InputError, match=cause):
         lb.logits(model, X)
 
 
@@ -261,8 +359,8 @@ def test_a_parametrised_convolution_is_pooled_over_space(wrap):
 def test_one_of_several_outputs_is_named_and_another_can_be_picked(keras, tmp_path):
     net = mlp()
     module = Own(lambda m, x: (m.net[:4](x), m.net(x).softmax(1)), net=net)
-    with pytest.warns(lb.LatentbnWarning, match="2 outputs.*first output"):
-        assert lb.logits(module, X).shape == (300, 12)
+    with pytest.raises(lb.InputError, match=r"2 outputs.*Pick the class scores with head"):
+        lb.logits(module, X)
     for head in (1, "1:softmax"):
         np.testing.assert_allclose(lb.logits(module, X, head=head), served(net, X), atol=1e-5)
     with pytest.raises(lb.InputError, match="picks output 2, but the model has 2"):
@@ -306,8 +404,8 @@ def test_exported_compiled_and_quantised_modules():
         lb.activations(torch.compile(net, backend="eager"), X)["3"], plain
     )
     small = torch.ao.quantization.quantize_dynamic(net)
-    with warnings.catch_warnings(action="ignore", category=lb.LatentbnWarning):
-        np.testing.assert_allclose(lb.activations(small, X)["3"], plain, atol=0.1)
+    with pytest.raises(lb.InputError, match="dynamic quantisation"):
+        lb.activations(small, X)
     net.compile(backend="eager")
     np.testing.assert_array_equal(lb.activations(net, X)["3"], plain)
 
@@ -377,8 +475,10 @@ def test_cudnn_is_off_for_a_recurrent_gradient_and_data_parallel_runs_on_one_dev
     parallel = nn.DataParallel(nn.Identity())
     parallel.device_ids = [0, 1]
     module = Own(steps, gru=nn.GRU(8, 5, batch_first=True), head=nn.Linear(5, 3), idle=parallel)
-    lb.attack("fgsm", module, X[:4], clip_values=None, eps=0.1)
-    assert set(seen) == {(False, True, 1), (True, False, 1)}
+    with torch.backends.flags(fp32_precision="ieee"):  # TF32 turned off, in the newer way
+        lb.attack("fgsm", module, X[:4], clip_values=None, eps=0.1)
+    assert {it[1:] for it in seen if it[0]} == {(False, 1)}
+    assert torch.backends.cudnn.enabled
     assert parallel.device_ids == [0, 1]
 
 

@@ -5,7 +5,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.decomposition import PCA
+import sklearn
+from sklearn.decomposition import NMF, PCA
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.manifold import TSNE, Isomap
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -41,6 +43,15 @@ def test_a_manifold_is_fitted_on_the_standardised_neurons(dense_model, rows, tmp
     assert not list(tmp_path.iterdir())
 
 
+def test_a_transformer_that_needs_classes_gets_the_predicted_ones(rows):
+    saved = lb.Activations({"hidden": rows}, logits=rows[:, :3])
+    plain = LinearDiscriminantAnalysis().fit_transform(rows, rows[:, :3].argmax(1))
+    for given in LinearDiscriminantAnalysis(), make_pipeline(PCA(), LinearDiscriminantAnalysis()):
+        with sklearn.config_context(transform_output="pandas"):
+            found = lb.Abstraction(None, extraction=given).fit(saved).features(saved)
+        np.testing.assert_allclose(abs(found), abs(plain), atol=1e-2)
+
+
 def test_the_abstractions_seed_reaches_a_transformer_that_has_none(dense_model, rows):
     def features(seed):
         given = make_pipeline(GaussianRandomProjection(2))
@@ -56,6 +67,7 @@ def test_the_abstractions_seed_reaches_a_transformer_that_has_none(dense_model, 
         (TSNE(), "TSNE, which has no method transform"),
         (PCA, r"Give an instance: PCA\(\)"),
         (np.mean, "no method fit"),
+        (NMF(2), "NMF raised ValueError: Negative values.*MinMaxScaler"),
         (StandardScaler(), "different numbers of features"),
         (FunctionTransformer(lambda x: x[:, 0]), r"shape \(1200,\)"),
         (FunctionTransformer(lambda x: x[:, :2] * np.nan), "NaN"),

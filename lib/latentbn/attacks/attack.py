@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from latentbn.attacks import ATTACKS, SETTINGS, batched, checks
+from latentbn.attacks import ATTACKS, batched, checks
 from latentbn.attacks.gradients import module_classifier
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
@@ -71,7 +71,7 @@ class Attacker:
             raise InputError(batched.NEEDS_BOUNDS)
         # Without bounds, only the first inputs tell whether the default sizes suit them.
         self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
-        form = runnable_form(model)
+        form = self.form = runnable_form(model)
         checks.require_gradient(form, shape)
         self.classifier = _classifier_for(form)(
             form,
@@ -84,7 +84,8 @@ class Attacker:
             clip_values=checks.for_art(self.bounds),
             preprocessing=None,
         )
-        settings = {"batch_size": BATCH_SIZE, **SETTINGS[name], **settings}
+        settings = {"batch_size": BATCH_SIZE, **checks.with_defaults(name, settings)}
+        settings |= checks.sizes_for(name, settings, shape)
         # ART's CarliniLInfMethod has no bound, so results beyond it count as failures.
         self.late_bound = settings.pop("eps") if name == "cwlinf" and not fast else None
         self.batch_size = settings["batch_size"]
@@ -98,11 +99,14 @@ class Attacker:
         if self._unchecked:
             checks.warn_if_ill_sized(*self._unchecked, self.bounds, x)
             self._unchecked = None
-        labels = self.classifier.predict(x).argmax(axis=1) if labels is None else labels
-        one_hot = np.eye(self.classifier.nb_classes, dtype=np.float32)[labels]
-        moved = np.clip(self._generate(x.copy(), one_hot), low, high).astype(np.float32)
+        with self.form.differentiating():
+            labels = self.classifier.predict(x).argmax(axis=1) if labels is None else labels
+            one_hot = np.eye(self.classifier.nb_classes, dtype=np.float32)[labels]
+            moved = self._generate(x.copy(), one_hot)
+        # A value that rounding has put a hair beyond its bound may stay there.
+        moved = np.clip(moved, np.minimum(low, x), np.maximum(high, x)).astype(np.float32)
         if self.late_bound is not None:
-            beyond = np.abs(moved - x).reshape(len(x), -1).max(axis=1) > self.late_bound
+            beyond = (np.abs(moved - x) > self.late_bound).reshape(len(x), -1).any(axis=1)
             moved[beyond] = x[beyond]
         return moved
 
@@ -162,8 +166,8 @@ def attack(
     y
         The classes to move away from. None takes the model's predictions.
     clip_values
-        The lowest and highest value: two numbers, or two arrays for the columns or channels. None
-        sets no bounds.
+        The lowest and highest value: each a number, or an array with one per column or channel,
+        wherever the channels are. None sets no bounds.
     implementation
         "fast" is ours. "art" runs the Adversarial Robustness Toolbox as it comes, and
         "art_compiled" its attacks on compiled gradients. "art_2021" is that with the `pgdl2` of
@@ -174,7 +178,8 @@ def attack(
         What the model returns, where that is unclear: "logits", "softmax" or "sigmoid". A
         number picks one of several outputs.
     **settings
-        Such as `eps` or `confidence`. They replace the paper's.
+        Such as `eps` or `confidence`. They replace the paper's. `eps` and `eps_step` may have a
+        number per column or channel too, except for "pgdl2".
 
     Returns
     -------
@@ -192,6 +197,7 @@ def attack(
     """
     model = runnable_form(model, head)
     inputs = model.inputs(x)
+    model = model.tried_on(inputs)
     if y is not None:
         inputs.require_in_order("y")
     attacker = Attacker(name, model, inputs.shape, clip_values, implementation, output, **settings)
@@ -239,6 +245,7 @@ def attack_report(
     moved.require_in_order("x")
     if len(shapes := {(len(inputs), *inputs.shape): None for inputs in (clean, moved)}) > 1:
         raise InputError("x has shape {}, but x_adv has {}.".format(*shapes))
+    form = form.tried_on(clean)
     tap = Tap(form, clean.shape, [form.head(clean.shape)])
     before, after = (tap.read(inputs)[0].argmax(axis=1) for inputs in (clean, moved))
     change = (moved.take(slice(None)) - clean.take(slice(None))).reshape(len(clean), -1)

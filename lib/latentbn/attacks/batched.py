@@ -226,19 +226,18 @@ class BatchedCarliniLInf(BatchedAttack):
     def _check_params(self) -> None:
         super()._check_params()
         require_settings({"eps": self.eps, "confidence": self.confidence})
-        if np.ndim(self.eps):
-            raise InputError("eps must be one number for this attack. PGD takes one per column.")
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        floor, ceiling = np.maximum(x - self.eps, self.low), np.minimum(x + self.eps, self.high)
+        eps = np.ravel(self.eps) if np.ndim(self.eps) else self.eps
+        floor, ceiling = np.maximum(x - eps, self.low), np.minimum(x + eps, self.high)
         moved, active, adam = x.copy(), np.arange(len(x)), _Adam(x)
-        for rate in self.eps * np.linspace(self.FIRST_RATE, self.LAST_RATE, self.max_iter):
+        for share in np.linspace(self.FIRST_RATE, self.LAST_RATE, self.max_iter):
             lead, gradient = self.estimator.margin_gradient(moved[active], y[active])
             unfinished = lead > -self.confidence
             active = active[unfinished]
             if not active.size:
                 break
-            stepped = moved[active] - rate * adam.direction(gradient[unfinished], active)
+            stepped = moved[active] - eps * share * adam.direction(gradient[unfinished], active)
             moved[active] = np.clip(stepped, floor[active], ceiling[active])
         return moved
 

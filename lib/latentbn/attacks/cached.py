@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from latentbn.attacks import ATTACKS, SETTINGS, checks
+from latentbn.attacks import ATTACKS, checks
 from latentbn.cache import Task, key_of, run_cached
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
@@ -42,7 +42,8 @@ def _attack_chunk(
     if not (attacker := _latest.get(key)):
         given = dict(settings)
         form = runnable_form(model.load(), given.pop("head", None))
-        attacker = Attacker(name, form, form.inputs(x).shape, **given)
+        inputs = form.inputs(x)
+        attacker = Attacker(name, form.tried_on(inputs), inputs.shape, **given)
         _latest.clear()
         _latest[key] = attacker
     return {"x": attacker(x)}
@@ -60,7 +61,11 @@ def attacked_images(
     chunk = chunk or (SLOW_CHUNK_IMAGES if stock and name in SLOW_IN_ART else CHUNK_IMAGES)
     revision = [REVISIONS[name]] if name in REVISIONS and not stock else []
     tasks = [
-        Task("attack", _attack_chunk, (model, name, x[span], SETTINGS[name] | settings, *revision))
+        Task(
+            "attack",
+            _attack_chunk,
+            (model, name, x[span], checks.with_defaults(name, settings), *revision),
+        )
         for span in spans(len(x), chunk)
     ]
     return np.concatenate([result["x"] for result in run_cached(tasks, name)])

@@ -1,6 +1,7 @@
 """`Inputs`: rows that are read a batch at a time, from whatever holds them."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -8,8 +9,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from latentbn.errors import InputError, spelt, warn
-from latentbn.inputs.parts import Packed, Slots, as_array, by_position, for_model, joined, packed
+from latentbn.errors import InputError, listed, spelt, warn
+from latentbn.inputs.parts import (
+    LABEL_NAMES,
+    Named,
+    Packed,
+    Slots,
+    as_array,
+    by_position,
+    for_model,
+    joined,
+    packed,
+)
 from latentbn.inputs.streams import batches_of, is_shuffled, spool
 from latentbn.progress import progress
 
@@ -19,6 +30,8 @@ SCALE_SAMPLE_ROWS = 128
 BLOCK_VALUES = 1 << 20
 MAX_INPUTS = 50_000_000
 SCALE_TOLERANCE = 10
+GIVEN_ROWS = 4
+ALL = slice(None)
 
 
 def spans(n_rows: int, size: int) -> list[slice]:
@@ -45,6 +58,7 @@ class Inputs:
     shuffled: bool = False  # by the loader that they came from
     from_images: bool = False  # They have their channels last only because image files do.
     label_columns: Sequence[str] = ()  # those of `columns` that are named like labels
+    as_given: tuple[int, Named] | None = None  # a few parts as they came, from that stored row on
 
     def __len__(self) -> int:
         return len(self.stored if self.index is None else self.index)
@@ -122,19 +136,7 @@ class Inputs:
         return np.fromiter((zlib.crc32(row.tobytes()) for row in rows), np.uint32, len(self))
 
     def _without_padding(self, batch: np.ndarray) -> Iterable[np.ndarray]:
-        if self.packing is None or (real := self.packing.is_real(batch)) is None:
-            return batch
-        parts = self.packing.split(batch).values()
-        stepwise = [part.shape[:2] == real.shape for part in parts]
-        return (
-            np.hstack(
-                [
-                    (one[own] if steps else one).ravel()
-                    for one, steps in zip(row, stepwise, strict=True)
-                ]
-            )
-            for own, *row in zip(real, *parts, strict=True)
-        )
+        return map(np.extract, self.packing.is_content(batch), batch) if self.packing else batch
 
     def first_part(self) -> "Inputs":
         """What pages show of inputs with several parts: the first, with zeros for padding."""
@@ -198,12 +200,17 @@ def _fits(shape: Shape, expected: Shape) -> bool:
     )
 
 
-def _of_parts(given: Any, expected: Shape | None, **about: Any) -> Inputs:
-    """Inputs from what `for_model` gave."""
-    if not isinstance(given, dict):
-        return Inputs(given, **about)
-    rows, packing = packed(given, expected if isinstance(expected, Packed) else None)
-    return Inputs(rows, packing=packing, **about)
+def _of_parts(
+    batches: Sequence[Named], slots: Slots, columns: Mapping[str, Any], **about: Any
+) -> Inputs:
+    """Inputs from batches that `for_model` gave. The shortest one is kept as it came."""
+    arrays, parts = joined(batches)
+    parts = [part._replace(columns=tuple(columns.get(part.name, ()))) for part in parts]
+    rows, packing = packed(arrays, parts, slots.fitted)
+    number = int(np.argmin([sum(part[0].size for part in batch.values()) for batch in batches]))
+    start = sum(len(batch[parts[0].name]) for batch in batches[:number])
+    few = {name: part[:GIVEN_ROWS].copy() for name, part in batches[number].items()}
+    return Inputs(rows, packing=packing, as_given=(start, few), **about)
 
 
 def _from_dataset(x: Any, expected: Shape | None, slots: Slots) -> Inputs | None:
@@ -222,13 +229,17 @@ def _from_dataset(x: Any, expected: Shape | None, slots: Slots) -> Inputs | None
 
     first = next(rest := iter(inputs()), np.empty(0))
     every: Any = chain([first], rest)
-    rows = joined(list(every)) if isinstance(first, dict) else spool(every, "the dataset")
-    found = np.concatenate(labels) if labels and all(own is not None for own in labels) else None
-    about = {"source": "the dataset", "stored_labels": found, "shuffled": is_shuffled(x)}
-    return _of_parts(rows, expected, **about)
+    remedy = "Pad or resize them to one shape, or yield dicts with a padding mask."
+    about: dict[str, Any] = {"source": "the dataset", "shuffled": is_shuffled(x)}
+    if isinstance(first, dict):
+        found = _of_parts(list(every), slots, {}, **about)
+    else:
+        found = Inputs(spool(every, "the dataset", remedy), **about)
+    usable = all(own is not None for own in labels) and len({own.shape[1:] for own in labels}) == 1
+    return replace(found, stored_labels=np.concatenate(labels)) if usable else found
 
 
-def _from_container(x: Any, expected: Shape | None, slots: Slots) -> Inputs | None:
+def _from_container(x: Any, slots: Slots, columns: Sequence[str] | None) -> Inputs | None:
     """Inputs from a dict or a tuple of parts. A tuple or list of plain rows is no such thing."""
     if isinstance(x, tuple | list) and len(x) > 1 and all(hasattr(part, "shape") for part in x):
         fits = len(x) <= max(len(slots.names), slots.by_position) and isinstance(x, tuple)
@@ -237,42 +248,58 @@ def _from_container(x: Any, expected: Shape | None, slots: Slots) -> Inputs | No
     if not isinstance(x, Mapping):
         return None
     given, labels = for_model(x, slots)
-    return _of_parts(given, expected, stored_labels=labels)
+    tables = {str(k): v for k, v in x.items() if hasattr(v, "columns") and k not in LABEL_NAMES}
+    if not isinstance(given, dict):
+        own = [table for table in tables.values() if table.shape == given.shape]
+        return replace(_from_frame(own[0], columns) if own else Inputs(given), stored_labels=labels)
+    wanted, names = {part.name: part.columns for part in slots.fitted}, {}
+    for name in tables.keys() & given.keys():
+        names[name] = list(map(str, tables[name].columns))
+        given[name] = given[name][:, _column_order(names[name], wanted.get(name)) or slice(None)]
+    return _of_parts([given], slots, names, stored_labels=labels)
 
 
-def _repacked(inputs: Inputs, expected: Shape | None, slots: Slots) -> Inputs:
-    """Inputs with several parts, with those that the model takes in the order of fitting."""
-    packing: Any = inputs.packing
-    names = [part.name for part in packing.parts]
-    unknown = set(names) - set(slots.names) and not slots.takes_others
-    if expected == packing or (expected is None and not unknown and slots.required == 1):
+def _repacked(inputs: Inputs, packing: Packed, slots: Slots) -> Inputs:
+    """Inputs with several parts, with those that the model uses in the order of fitting."""
+    if Packed(slots.fitted).is_like(packing):
         return inputs
-    given, _ = for_model(packing.unpacked(inputs.stored), slots)
-    again = _of_parts(given, expected)
-    same = again.packing == packing
-    return inputs if same else replace(inputs, stored=again.stored, packing=again.packing)
+    arrays, first = packing.split(inputs.stored), packing.unpacked(np.nan_to_num(inputs.stored[:1]))
+    used, _ = for_model(first, slots)
+    if not isinstance(used, dict):
+        lone = next(name for name in first if first[name] is used)
+        return replace(inputs, stored=arrays[lone], packing=None, as_given=None)
+    if not slots.fitted and used.keys() == arrays.keys():
+        return inputs
+    rows, again = packed(arrays, (it for it in packing.parts if it.name in used), slots.fitted)
+    return replace(inputs, stored=rows, packing=again)
 
 
-def _column_order(found: list[str], wanted: Sequence[str]) -> list[int] | None:
-    """Where the columns seen at fitting stand now, or None if only their position can tell."""
-    if set(wanted) <= set(found):
-        if any(found.count(name) > 1 for name in set(wanted)) and found != list(wanted):
-            raise InputError("The table has two columns of one name. Give each its own.")
-        return None if found == list(wanted) else [found.index(name) for name in wanted]
-    if set(wanted) & set(found):
-        missing = [name for name in wanted if name not in found]
+def _column_order(found: list[str], wanted: Sequence[str] | None) -> list[int] | None:
+    """Where the columns seen at fitting stand now, or None if they go by position."""
+    if not wanted or found == list(wanted):
+        return None
+    numbered = any(all(name.isdecimal() for name in names) for names in (found, wanted))
+    if numbered and not set(found) & set(wanted):  # One of the two tables had no names.
+        return None
+    exact, folded = defaultdict(list), defaultdict(list)
+    for place, name in enumerate(found):
+        exact[name].append(place)
+        folded[name.strip().casefold()].append(place)
+    places = [exact[name] or folded[name.strip().casefold()] for name in wanted]
+    if missing := [repr(name) for name, own in zip(wanted, places, strict=True) if not own]:
         raise InputError(
-            f"The table lacks the column {missing[0]!r}{' and others' * (len(missing) > 1)}, which "
-            "it had at fitting. Rename its columns, or pass x.to_numpy() to go by position."
+            f"The table lacks the column {listed(missing, 1)}, which it had at fitting. Rename its "
+            "columns, or pass x.to_numpy() to go by position."
         )
-    warn("The table has none of the column names seen at fitting, so it is read by position.")
-    return None
+    order = [place for own in places for place in own]
+    if not len(order) == len(set(order)) == len(wanted):
+        raise InputError("The table has two columns of one name. Give each its own.")
+    return order
 
 
 def _from_frame(frame: Any, wanted: Sequence[str] | None) -> Inputs:
     names = [str(name) for name in frame.columns]
-    if wanted and (order := _column_order(names, wanted)):
-        frame = frame.iloc[:, order]
+    frame = frame.iloc[:, _column_order(names, wanted) or slice(None)]
     return Inputs(frame.to_numpy(float, na_value=np.nan), columns=list(wanted or names))
 
 
@@ -311,10 +338,10 @@ def as_inputs(
     """
     if getattr(x, "stands_for_model", None) is True:
         raise InputError("Saved activations stand in for the model too. Pass None as the model.")
-    slots, inputs = slots or Slots(), None
+    slots, inputs = (slots or Slots())._replace(fitted=getattr(expected, "parts", ())), None
     if isinstance(x, Inputs):
-        inputs = _repacked(x, expected, slots) if x.packing else x
-    elif (inputs := _from_container(x, expected, slots)) is None:
+        inputs = _repacked(x, x.packing, slots) if x.packing else x
+    elif (inputs := _from_container(x, slots, columns)) is None:
         inputs = _from_dataset(x, expected, slots)
     if inputs is None:
         try:
@@ -330,7 +357,8 @@ def as_inputs(
     if rows.dtype.kind not in "biuf" or rows.ndim == 0:
         raise InputError(
             f"Expected an array of real numbers in {source}, not {rows.dtype} of shape "
-            f"{rows.shape}. To read a file or folder, call latentbn.load_inputs."
+            f"{rows.shape}. Give an array, a table, a dict of arrays, a list of dicts, a dataset "
+            "or a DataLoader. To read a file or folder, call latentbn.load_inputs."
         )
     if rows.size == 0 or not len(inputs):
         raise InputError(f"There are no rows in {source} (shape {rows.shape}). Give at least one.")

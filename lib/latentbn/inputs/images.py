@@ -175,4 +175,9 @@ def read_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
     folder = path if path.is_dir() else path.parent
     names = _image_names(path) if path.is_dir() else [Path(path.name)]
     images = _read_all([folder / name for name in names], shape, resize)
-    return Inputs(spool(images, printable(path)), names=[printable(n.as_posix()) for n in names])
+    remedy = (
+        f"Resize the files to one shape: {spelt('resize=True')} needs a model that states its size."
+    )
+    return Inputs(
+        spool(images, printable(path), remedy), names=[printable(n.as_posix()) for n in names]
+    )

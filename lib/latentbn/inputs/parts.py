@@ -2,18 +2,24 @@
 
 The parts of one input lie side by side in one flat row, so that all else can treat it as an array.
 Only the model takes the row apart again.
+
+Batches of several lengths are filled up to the longest. The filler is cut off again before the
+model is called, so that it gets each input with the padding that the user gave it.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from latentbn.errors import InputError, warn
 
 LABEL_NAMES = {"y", "label", "labels", "target", "targets", "class", "outcome"}
 LARGEST_EXACT = 2**24  # the whole numbers that float32 holds
+FILLER = -1  # in a mask, at the steps that an input's own batch did not have
 Named = dict[str, np.ndarray]
 
 
@@ -24,6 +30,8 @@ class InputPart(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     padding: int | None = None
+    ragged: bool = False  # It came in batches of several lengths.
+    columns: tuple[str, ...] = ()  # if it came as a table
 
 
 class Slots(NamedTuple):
@@ -33,6 +41,8 @@ class Slots(NamedTuple):
     required: int = 1
     by_position: int = 1
     takes_others: bool = True
+    ignores: Callable[[Named, str], bool] | None = None  # whether a part of a batch goes unused
+    fitted: tuple[InputPart, ...] = ()  # the parts at fitting
 
 
 class Packed(tuple[int, ...]):
@@ -41,7 +51,7 @@ class Packed(tuple[int, ...]):
     parts: tuple[InputPart, ...]
 
     def __new__(cls, parts: Iterable[Sequence[Any]]) -> Self:
-        own = tuple(InputPart(name, tuple(shape), *rest) for name, shape, *rest in parts)
+        own = tuple(InputPart(*(tuple(v) if isinstance(v, list) else v for v in p)) for p in parts)
         packed = super().__new__(cls, [sum(math.prod(part.shape) for part in own)])
         packed.parts = own
         return packed
@@ -74,9 +84,36 @@ class Packed(tuple[int, ...]):
             for part, start, end in zip(self.parts, ends, ends[1:], strict=False)
         }
 
+    def has_steps(self, part: InputPart) -> bool:
+        """Whether a part has a value for each step of the mask."""
+        mask = self.mask
+        return bool(mask and (part.ragged if mask.ragged else part.shape[:1] == mask.shape))
+
+    def is_like(self, other: Any) -> bool:
+        """Whether `other` has the same parts, apart from their number of steps."""
+        theirs = getattr(other, "parts", ())
+        return len(theirs) == len(self.parts) and all(
+            (a.name, a.dtype) == (b.name, b.dtype) and self.fits(a, b.shape)
+            for a, b in zip(self.parts, theirs, strict=True)
+        )
+
+    def fits(self, part: InputPart, shape: tuple[int, ...]) -> bool:
+        """Whether one of its parts may come in `shape`."""
+        return part.shape == shape or (self.has_steps(part) and part.shape[1:] == shape[1:])
+
+    def lengths(self, rows: Any, xp: Any = np) -> Any:
+        """The steps that each input came with, padding included. None if all have the same."""
+        mask = self.mask
+        return xp.sum(self.split(rows, xp)[mask.name] > FILLER, 1) if mask and mask.ragged else None
+
+    def batch(self, rows: Any, xp: Any = np) -> dict[str, Any]:
+        """Each part of inputs of one length, without the filler."""
+        parts, lengths = self.split(rows, xp), self.lengths(rows, xp)
+        return parts | {p.name: parts[p.name][:, : lengths[0]] for p in self.parts if p.ragged}
+
     def unpacked(self, rows: np.ndarray) -> Named:
-        """Each part of a batch, in its own type."""
-        return {p.name: self.split(rows)[p.name].astype(p.dtype) for p in self.parts}
+        """`batch`, with each part in its own type."""
+        return {p.name: self.batch(rows)[p.name].astype(p.dtype) for p in self.parts}
 
     def is_measured(self) -> np.ndarray:
         """For each value of a row, whether it may change gradually."""
@@ -85,15 +122,37 @@ class Packed(tuple[int, ...]):
 
     def is_real(self, rows: Any, xp: Any = np) -> Any:
         """(inputs, steps) truth values, which are false at padding. None without a mask."""
-        return self.mask and xp.abs(self.split(rows, xp)[self.mask.name] - self.mask.padding) > 0
+        if not self.mask:
+            return None
+        marks = self.split(rows, xp)[self.mask.name]
+        return (xp.abs(marks - self.mask.padding) > 0) & (marks > FILLER)
+
+    def padding(self, rows: np.ndarray) -> np.ndarray:
+        """For inputs with a mask, the (inputs, 2) steps of padding before and after the rest."""
+        real, lengths = self.is_real(rows), self.lengths(rows)
+        before = real.argmax(axis=1)
+        rest = (real.shape[1] if lengths is None else lengths) - real.sum(axis=1) - before
+        return np.column_stack([before, rest])
+
+    def is_content(self, rows: np.ndarray) -> np.ndarray:
+        """For each value of the rows, whether it is no padding."""
+        real, content = self.is_real(rows), np.ones(rows.shape, bool)
+        for part, view in zip(self.parts, self.split(content).values(), strict=True):
+            if self.has_steps(part):
+                view[~real] = False
+        return content
 
 
 def as_array(value: Any) -> np.ndarray:
-    """An array, also from a PyTorch tensor on any device."""
+    """An array, also from a PyTorch tensor on any device. A missing number becomes NaN."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if "bfloat" in str(value.dtype) else value
-    return np.asarray(value)
+    array = value.astype(float).filled(np.nan) if np.ma.is_masked(value) else np.asarray(value)
+    if array.dtype == object and not any(isinstance(it, str) for it in array.flat):
+        with suppress(TypeError, ValueError):
+            return np.where(pd.isna(array), np.nan, array).astype(float)
+    return array
 
 
 def by_position(values: Sequence[Any], slots: Slots) -> dict[str, Any]:
@@ -102,93 +161,145 @@ def by_position(values: Sequence[Any], slots: Slots) -> dict[str, Any]:
     return dict(zip(map(str, names), values, strict=False))
 
 
+def _is_mask(name: str, array: np.ndarray) -> bool:
+    return "mask" in name.lower() and array.ndim == 2 and bool(np.isin(array, (0, 1)).all())
+
+
+def _require_mask_in_place(arrays: Named, slots: Slots) -> None:
+    strays = [name for name in arrays if _is_mask(name, arrays[name]) and name not in slots.names]
+    places = [name for name in slots.names if "mask" in name.lower()]
+    if strays and places and not arrays.keys() & set(places):
+        raise InputError(
+            f"The inputs have a part {strays[0]!r}, but the model calls its mask {places[0]!r}. "
+            "Rename the part, or leave it out."
+        )
+
+
 def for_model(given: Mapping[Any, Any], slots: Slots, tell: bool = True) -> tuple[Any, Any]:
-    """The parts that a model takes, and the labels or None. A lone first part becomes an array."""
+    """The parts that a model uses, and the labels or None. A lone first part becomes an array."""
     try:
         arrays = {str(name): as_array(value) for name, value in given.items() if value is not None}
     except ValueError as error:
         raise InputError(
             "The rows of a part differ in length. Pad them, as a tokenizer does with padding=True."
         ) from error
-    needed = slots.names[: slots.required]
+    needed, fitted = slots.names[: slots.required], [part.name for part in slots.fitted]
     labels = [arrays.pop(name) for name in list(arrays) if name in LABEL_NAMES - {*needed}]
     numeric = [name for name, array in arrays.items() if array.dtype.kind in "biuf"]
     known = [name for name in slots.names if name in numeric]
-    taken = list(dict.fromkeys(known + numeric * (slots.takes_others or not known)))
-    if not taken or (len(needed) > 1 and not set(needed) <= set(taken)):
+    offered = {
+        n: arrays[n] for n in (known + numeric if slots.takes_others or not known else known)
+    }
+    if not offered or (len(needed) > 1 and not set(needed) <= set(offered)):
         raise InputError(
             f"The model takes {len(needed) or 1} inputs ({', '.join(needed)}), but of the parts "
             f"{list(given)} it can be given {known or 'none'}. Give numbers under these names."
         )
+    _require_mask_in_place(arrays, slots)
+    taken = {
+        name: array
+        for name, array in offered.items()
+        if name in (*known, *fitted)
+        or _is_mask(name, array)
+        or not (len(offered) > 1 and slots.ignores and slots.ignores(offered, name))
+    } or offered
     if tell and (left_out := [name for name in arrays if name not in taken]):
-        warn(f"The parts {left_out} are left out, since the model does not take them.")
-    lone = len(taken) == 1 and taken[0] not in slots.names[1:]
-    return arrays[taken[0]] if lone else {name: arrays[name] for name in taken}, (*labels, None)[0]
+        warn(f"The parts {left_out} are left out, since the model does not use them.")
+    first, *others = taken
+    by_name = first in (*slots.names[1:], *fitted) or (len(offered) > 1 and first not in known)
+    return taken if others or by_name else taken[first], (*labels, None)[0]
 
 
-def _padding_mark(name: str, array: np.ndarray) -> int | None:
+def _padding_mark(name: str, arrays: Named) -> int | None:
     """0 for a padding mask, 1 for one in PyTorch's own style, and None for any other part."""
-    if "mask" not in name.lower() or array.ndim != 2 or not np.isin(array, (0, 1)).all():
+    if not _is_mask(name, mask := arrays[name]):
         return None
-    return int(name != "attention_mask" and not array[:, 0].any())
+    if name == "attention_mask":
+        return 0
+    steps = (a for other, a in arrays.items() if other != name and a.shape[:2] == mask.shape)
+    first = next(steps, mask)
+    # Padding is one value throughout, on whichever side it stands.
+    varies = [len(np.unique(first[mask == mark])) > 1 for mark in (0, 1)]
+    return varies.index(False) if sum(varies) == 1 else int(not mask[:, 0].any())
 
 
-def joined(batches: Sequence[Named]) -> Named:
-    """The batches as one. With a mask they may differ in length, and are padded at the end."""
+def _has_fractions(array: np.ndarray) -> bool:
+    return bool((np.nan_to_num(array) % 1).any())
+
+
+def _described(name: str, arrays: Named) -> InputPart:
+    array = arrays[name]
+    if array.dtype.kind in "iu" and np.abs(array).max() > LARGEST_EXACT:
+        raise InputError(f"{name} holds whole numbers above {LARGEST_EXACT:,}, the limit.")
+    dtype = {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int64")
+    if np.isnan(array).any() and not _has_fractions(array):  # Only its gaps made it float.
+        dtype = "int64"
+    return InputPart(name, array.shape[1:], dtype, _padding_mark(name, arrays))
+
+
+def _ragged_parts(batches: Sequence[Named]) -> tuple[list[str], str | None]:
+    """The parts whose length differs between the batches, and the mask that they follow."""
     first = batches[0]
-    marks = {name: _padding_mark(name, array) for name, array in first.items()}
-    mask = next((name for name, mark in marks.items() if mark is not None), None)
+    for batch in batches:
+        shapes = {name: array.shape for name, array in batch.items()}
+        if len({it[:1] for it in shapes.values()}) > 1 or not all(
+            it and all(it) for it in shapes.values()
+        ):
+            raise InputError(f"Each part needs a row per input, but the shapes are {shapes}.")
+        if batch.keys() != first.keys():
+            raise InputError(f"The batches differ in their parts: {list(first)} and {list(batch)}.")
+    ragged = [name for name in first if len({batch[name].shape[1:] for batch in batches}) > 1]
+    mask = next((name for name in ragged if _is_mask(name, first[name])), None)
+    for name in ragged:
+        others = first[name].shape[2:]
+        if not mask or any(b[name].shape != (*b[mask].shape, *others) for b in batches):
+            raise InputError(
+                f"The batches differ in the shape of {name!r}, and no padding mask of that length "
+                "comes with it. Pad them to one length."
+            )
+    return ragged, mask
 
-    def whole(name: str) -> np.ndarray:
-        arrays = [batch[name] for batch in batches]
-        if mask is None or len({array.shape[1:2] for array in arrays}) == 1:
-            return np.concatenate(arrays)
-        # Some models know padding by its token, so it is continued with the one in use.
-        used = np.concatenate([batch[name][batch[mask] == marks[mask]][:1] for batch in batches])
-        shape = sum(map(len, arrays)), max(a.shape[1] for a in arrays), *arrays[0].shape[2:]
-        rows = np.full(shape, used[0] if len(used) else marks[name] or 0, arrays[0].dtype)
-        for array, end in zip(arrays, np.cumsum(list(map(len, arrays))), strict=True):
-            rows[end - len(array) : end, : array.shape[1]] = array
-        return rows
 
-    try:
-        return {name: whole(name) for name in first}
-    except (ValueError, KeyError, IndexError) as error:
-        raise InputError(f"The dataset's batches differ in their parts: {error}") from error
+def joined(batches: Sequence[Named]) -> tuple[Named, list[InputPart]]:
+    """The batches as one, and its parts. With a mask they may differ in length."""
+    ragged, mask = _ragged_parts(batches)
+    lengths = [batch[mask].shape[1] if mask else 0 for batch in batches]
+    steps = np.arange(max(lengths))
+    arrays = {
+        name: np.concatenate(
+            [b[name].take(steps, 1, mode="clip") if name in ragged else b[name] for b in batches]
+        )
+        for name in batches[0]
+    }
+    # Pages show the first part, so masks and other flags go last.
+    names = sorted(arrays, key=lambda name: np.isin(arrays[name], (0, 1)).all())
+    parts = [_described(name, arrays)._replace(ragged=name in ragged) for name in names]
+    if mask:
+        own = np.repeat(lengths, [len(batch[mask]) for batch in batches])
+        arrays[mask] = np.where(steps < own[:, None], arrays[mask].astype("f"), FILLER)
+    return arrays, parts
 
 
-def _like_fitted(arrays: Named, fitted: Packed) -> Packed:
-    """The fitted parts, with the number of steps that `arrays` have."""
-    parts, mask = list(fitted.parts), fitted.mask
-    if mask and mask.name in arrays:
-        steps = arrays[mask.name].shape[1:]
-        for number, part in enumerate(parts):
-            if part.shape[:1] == mask.shape:
-                parts[number] = part._replace(shape=steps + part.shape[1:])
-    found = {name: array.shape[1:] for name, array in arrays.items()}
-    if found != {part.name: part.shape for part in parts}:
-        raise InputError(f"The inputs have the parts {found}, but those at fitting had {fitted}.")
+def _like_fitted(arrays: Named, own: Packed, fitted: Packed) -> Packed:
+    """The fitted parts, with the steps that `own` has."""
+    found = {part.name: part for part in own.parts}
+    same = found.keys() == {part.name for part in fitted.parts}
+    if not same or not all(fitted.fits(it, found[it.name].shape) for it in fitted.parts):
+        raise InputError(f"The inputs have the parts {own}, but those at fitting had {fitted}.")
     return Packed(
-        part._replace(dtype="float32") if (arrays[part.name] % 1).any() else part for part in parts
+        part._replace(
+            shape=found[part.name].shape,
+            ragged=found[part.name].ragged,
+            dtype="float32" if _has_fractions(arrays[part.name]) else part.dtype,
+        )
+        for part in fitted.parts
     )
 
 
-def packed(arrays: Named, fitted: Packed | None = None) -> tuple[np.ndarray, Packed]:
+def packed(
+    arrays: Named, parts: Iterable[InputPart], fitted: Sequence[InputPart] = ()
+) -> tuple[np.ndarray, Packed]:
     """The flat rows and their shape. With a mask, they may be longer or shorter than `fitted`."""
-    if len({array.shape[:1] for array in arrays.values()} - {()}) != 1 or not all(
-        array.ndim and array.size for array in arrays.values()
-    ):
-        shapes = {name: array.shape for name, array in arrays.items()}
-        raise InputError(f"Each part needs a row per input, but the shapes are {shapes}.")
-    for name, array in arrays.items():
-        if array.dtype.kind in "iu" and np.abs(array).max() > LARGEST_EXACT:
-            raise InputError(f"{name} holds whole numbers above {LARGEST_EXACT:,}, the limit.")
-    types = {"b": "bool", "f": "float32"}
-    shape = Packed(
-        (name, array.shape[1:], types.get(array.dtype.kind, "int64"), _padding_mark(name, array))
-        # Pages show the first part, so masks and other flags go last.
-        for name, array in sorted(arrays.items(), key=lambda it: np.isin(it[1], (0, 1)).all())
-    )
-    shape = shape if fitted is None else _like_fitted(arrays, fitted)
+    shape = _like_fitted(arrays, Packed(parts), Packed(fitted)) if fitted else Packed(parts)
     flat = (arrays[part.name].reshape(len(arrays[part.name]), -1) for part in shape.parts)
     return np.hstack(list(flat), dtype=np.float32, casting="unsafe"), shape

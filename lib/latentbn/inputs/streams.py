@@ -1,8 +1,12 @@
-"""Read a `tf.data.Dataset` or a PyTorch `DataLoader` once: a second pass could be shuffled."""
+"""Read a dataset or a loader, and only once: a second pass could be shuffled."""
 
+import copy
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, groupby, islice
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -31,15 +35,19 @@ def _from_sequence(batch: Sequence[Any], slots: Slots, tell: bool) -> tuple[Any,
     rest = range(count, len(batch))
     label = next((number for number in rest if _may_be_labels(batch[number])), None)
     unused = [number + 1 for number in rest if number != label]
-    room = slots.names[count : slots.by_position] if flat else ()
-    if tell and (unused or (label and room and not room[0].isdigit())):
-        warn(
-            f"Of the {len(batch)} parts of each batch, the model gets the first {count}"
-            + (f", and part {label + 1} is taken for the labels" if label else "")
-            + "".join(f". It could also take {name!r}." for name in room[:1])
-            + f". The parts {unused} are left out." * bool(unused and not room)
-            + " To give it others, yield dicts with the names of its arguments."
+    room = [name for name in slots.names[count : slots.by_position] if flat and not name.isdigit()]
+    seen = f"Of the {len(batch)} parts of each batch, the model gets the first {count}"
+    seen += f", and part {label + 1} is taken for the labels" if label else ""
+    remedy = "To give it others, yield dicts with the names of its arguments."
+    if room and any(hasattr(batch[number - 1], "shape") for number in unused):
+        raise InputError(
+            f"Each batch has {len(batch)} parts, and part {count + 1} could be the labels or the "
+            f"model's {room[0]!r}. Yield dicts with the names of its arguments, and 'labels'."
         )
+    if tell and unused:
+        warn(f"{seen}. The parts {unused} are left out. {remedy}")
+    elif tell and label and room:
+        warn(f"{seen}. It could also take {room[0]!r}. {remedy}")
     return batch[:count] if count > 1 else batch[0], label and as_array(batch[label])
 
 
@@ -49,11 +57,57 @@ def _split(batch: Any, slots: Slots, tell: bool) -> tuple[Any, Any]:
     inputs, labels = _from_sequence(batch, slots, tell) if is_sequence else (batch, None)
     inputs = by_position(inputs, slots) if isinstance(inputs, tuple | list) else inputs
     if isinstance(inputs, Mapping):
+        for name, part in inputs.items():
+            if isinstance(part, list) and part and hasattr(part[0], "detach"):
+                raise InputError(
+                    f"The loader yields {name!r} as a list of tensors, which may be its rows or "
+                    "its columns. Let the dataset yield arrays, or stack them in collate_fn."
+                )
         inputs, named = for_model(inputs, slots, tell)
         return inputs, labels if named is None else named
-    if not hasattr(inputs, "shape"):
-        raise InputError(f"The dataset must yield arrays, not a {type(inputs).__name__}.")
+    if not hasattr(inputs, "shape") or as_array(inputs).dtype.kind not in "biuf":
+        raise InputError(f"The dataset must yield arrays of numbers, not {inputs!r:.60}.")
     return as_array(inputs), labels
+
+
+def _as_arrays(row: Any) -> Any:
+    """One input with an array for each part. A list of plain numbers is one part."""
+    if isinstance(row, Mapping):
+        return {name: as_array(part) for name, part in row.items()}
+    if isinstance(row, tuple | list) and all(isinstance(it, Number | list | None) for it in row):
+        with suppress(ValueError):  # Then it is a list and its label, for example.
+            if isinstance(row, list) or not any(isinstance(it, list) for it in row):
+                return as_array(row)
+    return tuple(map(_as_arrays, row)) if isinstance(row, tuple | list) else as_array(row)
+
+
+def _shapes(row: Any) -> Any:
+    if isinstance(row, dict):
+        return {name: _shapes(part) for name, part in row.items()}
+    return tuple(map(_shapes, row)) if isinstance(row, tuple) else row.shape
+
+
+def _stacked(rows: Sequence[Any]) -> Any:
+    if isinstance(rows[0], dict):
+        return {name: _stacked([row[name] for row in rows]) for name in rows[0]}
+    if isinstance(rows[0], tuple):
+        return tuple(map(_stacked, zip(*rows, strict=True)))
+    batch = np.stack(rows)
+    return batch if batch.dtype.kind in "biuf" else batch.tolist()
+
+
+def collated(rows: Sequence[Any]) -> list[Any]:
+    """Batches of the neighbouring inputs that have one shape, so that none is padded."""
+    try:
+        return [_stacked(list(alike)) for _, alike in groupby(map(_as_arrays, rows), _shapes)]
+    except ValueError as error:
+        raise InputError(f"A part of the dataset's inputs is no array: {error}") from error
+
+
+def _batched(rows: Iterable[Any]) -> Iterator[Any]:
+    rest = iter(rows)
+    while batches := collated(list(islice(rest, BATCH_SIZE))):
+        yield from batches
 
 
 def _keras_batches(dataset: Any, is_one_input: Any) -> Iterable[Any]:
@@ -61,18 +115,19 @@ def _keras_batches(dataset: Any, is_one_input: Any) -> Iterable[Any]:
     if dataset.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise InputError("The dataset repeats for ever. Remove .repeat(), or add .take(n).")
     element = tuple(tf.nest.flatten(dataset.element_spec)[0].shape)
-    single = element[:1] != (None,) and is_one_input(element)
-    if not single and element[:1] != (None,):
+    if is_one_input(element):
+        return _batched(dataset.as_numpy_iterator())
+    if element[:1] != (None,):
         warn(
             "The dataset's batches have a fixed size. If that comes from drop_remainder=True, "
             "its last inputs are left out."
         )
-    return (dataset.batch(BATCH_SIZE) if single else dataset).as_numpy_iterator()
+    return dataset.as_numpy_iterator()
 
 
 def _torch_batches(x: Any, data: Any) -> Iterable[Any]:
     if not isinstance(x, data.DataLoader):
-        return data.DataLoader(x, BATCH_SIZE)
+        x = data.DataLoader(x, BATCH_SIZE)
     if x.batch_sampler is None and isinstance(x.dataset, data.TensorDataset):
         return _torch_batches(x.dataset, data)
     sampler: Any = x.batch_sampler
@@ -81,21 +136,34 @@ def _torch_batches(x: Any, data: Any) -> Iterable[Any]:
         lost = len(sampler.sampler) % sampler.batch_size if sized else "few"
         if lost:
             warn(f"The loader has drop_last=True, so its last {lost} inputs are left out.")
-    return x
+    if x.collate_fn is not data.default_collate or type(x) is not data.DataLoader:
+        return x
+    x = copy.copy(x)  # PyTorch's own collation would transpose plain lists.
+    x.collate_fn, x._iterator = collated, None
+    return chain.from_iterable(x)
 
 
-def batches_of(
-    x: Any, is_one_input: Any, slots: Slots | None = None
-) -> Iterator[tuple[Any, Any]] | None:
+def _is_list_of_dicts(x: Any) -> bool:
+    """As a `datasets.Dataset` is too. Keras' `PyDataset` holds batches."""
+    if hasattr(x, "__array__") or hasattr(x, "num_batches") or not hasattr(x, "__len__"):
+        return False
+    with suppress(LookupError, TypeError):
+        return isinstance(x[0], Mapping)
+    return False
+
+
+def batches_of(x: Any, is_one_input: Any, slots: Slots) -> Iterator[tuple[Any, Any]] | None:
     """(inputs, labels or None) for each batch of a dataset, or None if `x` is no dataset."""
     data = sys.modules.get("torch.utils.data")
     if hasattr(x, "element_spec"):
         batches = _keras_batches(x, is_one_input)
     elif data and isinstance(x, data.DataLoader | data.Dataset):
         batches = _torch_batches(x, data)
+    elif _is_list_of_dicts(x):
+        batches = _batched(x[number] for number in range(len(x)))
     else:
         return None
-    return (_split(batch, slots or Slots(), number == 0) for number, batch in enumerate(batches))
+    return (_split(batch, slots, number == 0) for number, batch in enumerate(batches))
 
 
 def is_shuffled(x: Any) -> bool:
@@ -107,7 +175,7 @@ def is_shuffled(x: Any) -> bool:
     return "Random" in names or getattr(sampler, "shuffle", False) is True
 
 
-def spool(batches: Iterable[np.ndarray], source: str) -> np.ndarray:
+def spool(batches: Iterable[np.ndarray], source: str, remedy: str) -> np.ndarray:
     """Write batches to a temporary file, and map it as one array."""
     first, count = None, 0
     with tempfile.TemporaryFile() as file:
@@ -116,7 +184,12 @@ def spool(batches: Iterable[np.ndarray], source: str) -> np.ndarray:
             if batch.shape[1:] != first.shape[1:]:
                 raise InputError(
                     f"Row {count} of {source} has shape {batch.shape[1:]}, but earlier rows have "
-                    f"{first.shape[1:]}. Pad or resize them to one shape."
+                    f"{first.shape[1:]}. {remedy}"
+                )
+            if not np.can_cast(batch.dtype, first.dtype, "same_kind"):
+                raise InputError(
+                    f"Row {count} of {source} holds {batch.dtype}, but earlier rows hold "
+                    f"{first.dtype}. Give them all one type."
                 )
             file.write(np.ascontiguousarray(batch, dtype=first.dtype).data)
             count += len(batch)

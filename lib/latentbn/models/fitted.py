@@ -13,13 +13,15 @@ import numpy as np
 import pandas as pd
 
 from latentbn.errors import InputError, RejectedError, spelt, warn
-from latentbn.inputs.arrays import Inputs, warn_if_rescaled
+from latentbn.inputs.arrays import ALL, SCALE_SAMPLE_ROWS, Inputs, warn_if_rescaled
 from latentbn.inputs.parts import Packed
+from latentbn.models import earlier
 from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.heads import Head
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.models.protocol import Fingerprint, Layer, Model, Probe
 from latentbn.models.runnable import RunnableModel
+from latentbn.models.tap import Recording
 from latentbn.storage import Arrays, read_archive, write_archive
 
 _TF32_NOTE = (
@@ -48,6 +50,7 @@ class FittedToModel(ABC):
         inputs = form.inputs(x)
         if len(inputs) < least:
             raise InputError(f"Fitting needs at least {least} inputs, and should have hundreds.")
+        form = form.tried_on(inputs)
         layers = select_layers(form, inputs.shape, names)
         coarse = isinstance(form, RunnableModel) and form.rounds_coarsely()
         for message in filter(None, [raw_pixel_message(form, inputs), coarse and _TF32_NOTE]):
@@ -83,6 +86,7 @@ class FittedToModel(ABC):
             return
         # A form that is already bound would remember the model as it was.
         form = as_model(self.form_.given if bound else self.model, self.head)
+        form = form.as_fitted(self.fingerprint_, self.input_shape_)
         try:
             difference = form.difference(self.fingerprint_, self.input_shape_)
         except InputError as error:
@@ -115,6 +119,12 @@ class FittedToModel(ABC):
         self._require_fitted()
         self._require_same_model(f"This {type(self).__name__}")
         inputs = self.form_.inputs(x, self.input_shape_, self.columns_)
+        if isinstance(self.form_, RunnableModel) and self.form_.examples is None:
+            self._bind(self.form_.tried_on(inputs))  # Its file had no rows to try the model on.
+        if isinstance(self.form_, RunnableModel) and inputs.as_given:
+            self.form_.require_own_output(inputs)
+        if isinstance(self.form_, RunnableModel) and not isinstance(inputs, Recording):
+            _warn_if_padded_otherwise(self.form_, inputs, self.input_shape_)
         warn_if_rescaled(inputs, self.magnitude_)
         return inputs
 
@@ -141,7 +151,7 @@ class FittedToModel(ABC):
         """
         self._require_fitted()
         header = {
-            "fingerprint": asdict(self.fingerprint_),
+            "fingerprint": {k: v for k, v in vars(self.fingerprint_).items() if k != "rows"},
             "settings": self.settings(),
             "layers": self.layers_,
             "layer_shapes": [layer.shape for layer in self.layer_info_],
@@ -154,6 +164,8 @@ class FittedToModel(ABC):
             "n_inputs": self.n_inputs_,
         }
         own, arrays = self._stored()
+        if self.fingerprint_.rows is not None:
+            arrays["fingerprint_rows"] = self.fingerprint_.rows
         write_archive(path, self._file_kind, header | own, arrays)
 
     @classmethod
@@ -174,11 +186,11 @@ class FittedToModel(ABC):
         """
         with read_archive(path, cls._file_kind) as (header, arrays):
             fitted = cls(**header["settings"] | {"model": model})
-            fitted._restore(header, path)
+            fitted._restore(header, arrays.get("fingerprint_rows"), path)
             fitted._restore_parts(header, arrays)
         return fitted
 
-    def _restore(self, header: dict[str, Any], path: Any) -> None:
+    def _restore(self, header: dict[str, Any], rows: np.ndarray | None, path: Any) -> None:
         self.layers_, self.input_shape_ = header["layers"], tuple(header["input_shape"])
         if header.get("parts"):
             self.input_shape_ = Packed(header["parts"])
@@ -189,23 +201,12 @@ class FittedToModel(ABC):
         stored = zip(self.layers_, header["layer_shapes"], header["channel_axes"], strict=True)
         self.layer_info_ = [Layer(name, tuple(shape), axis) for name, shape, axis in stored]
         self.columns_, self.head_ = header["columns"], header["head"] and Head(**header["head"])
-        self.fingerprint_ = Fingerprint(**header["fingerprint"])
+        self.fingerprint_ = Fingerprint(**header["fingerprint"], rows=rows)
         self._require_same_model(str(path))
 
     def _restore_version_1(self, fingerprint: str | None, path: Any) -> None:
-        """Read the model as format 1 did, so that the stored numbers keep their meaning."""
-        form: Any = as_model(self.model)
-        is_keras = hasattr(form, "version_1_fingerprint")
-        if not is_keras or fingerprint not in (None, form.version_1_fingerprint()):
-            raise InputError(
-                f"{path} was fitted on another model. Load it with that model, or fit again."
-            )
-        layers = select_layers(form, self.input_shape_, self.layers_)
-        self._adopt(form, [form.version_1_layer(layer) for layer in layers])
-        if getattr(self, "pooling", "mean") and any(
-            old.space != new.space for old, new in zip(self.layer_info_, layers, strict=True)
-        ):
-            warn(f"{path} averages a channels-first layer over the wrong axes. Fit it again.")
+        form = as_model(self.model)
+        self._adopt(form, earlier.format_1_layers(self, form, fingerprint, path))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in self._transient()}
@@ -228,6 +229,24 @@ class FittedToModel(ABC):
             return None
         title = f"<p><b>{type(self).__name__}</b>, fitted on {self.n_inputs_:,} inputs</p>"
         return title + self.summary().to_html(float_format="{:.3g}".format)
+
+
+def _warn_if_padded_otherwise(model: RunnableModel, inputs: Inputs, fitted: Any) -> None:
+    """Name the padding, if it is another than at fitting and moves the model's output."""
+    if not (inputs.packing and inputs.packing.mask and model.examples):
+        return
+    new: Any = inputs.packing, np.nan_to_num(inputs.at_most(SCALE_SAMPLE_ROWS, 0).values(ALL))
+    old: Any = model.examples[:2]
+    now, before = (
+        f"to {own.mask.shape[0]} steps"
+        + (" on the left" if shape.padding(rows)[:, 0].any() else "")
+        for own, (shape, rows) in ((inputs.shape, new), (fitted, old))
+    )
+    if now != before and (model.is_moved_by_padding(*new) or model.is_moved_by_padding(*old)):
+        warn(
+            f"Padding changes this model's output. These inputs are padded {now}, and those at "
+            f"fitting {before}, which alone can look like a shift. Pad them as at fitting."
+        )
 
 
 def fitting_rows(

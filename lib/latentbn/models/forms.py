@@ -21,6 +21,7 @@ from typing_extensions import TypeAliasType
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
+from latentbn.models import responses
 from latentbn.models.heads import read_head
 from latentbn.models.protocol import Model, digest
 from latentbn.models.runnable import RunnableModel
@@ -178,8 +179,10 @@ def portable(model: Any, x: Any = None) -> Portable:
         return PortableModel(Path(model).read_bytes())
     form = as_model(model, x=x)
     inputs = form.inputs(x)
-    known_by = astuple(fingerprint := form.fingerprint(inputs.shape))
-    if isinstance(form, RunnableModel) and not fingerprint.response:  # Code may differ too.
-        known_by += (form.trial(inputs.shape).response().tolist(),)
+    form = form.tried_on(inputs)
+    known_by = astuple(form.fingerprint(inputs.shape))[:-1]
+    if isinstance(form, RunnableModel):
+        trial = form.trial(inputs.shape)
+        known_by += (responses.values(form, trial), responses.slopes(form, trial))
     packages = form.packages if isinstance(form, RunnableModel) else ()
     return HeldModel(digest(known_by), model, packages)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from latentbn.errors import InputError, require_choice, spelt, warn
+from latentbn.errors import InputError, require_choice, spelt
 
 HEADS = ("logits", "softmax", "sigmoid")
 TINY = float(np.finfo(np.float32).tiny)
@@ -15,7 +15,6 @@ _REGRESSION_LOSS = re.compile(
     r"^(mse|mae|mape|msle)$|^mean(squared|absolute)|huber|logcosh|poisson"
 )
 ENOUGH_INPUTS = 30  # to judge a model by its outputs
-CERTAIN_LOGIT = 5
 MIN_AUTOENCODER_WIDTH = 5
 
 
@@ -140,10 +139,10 @@ def require_decisions(head: Head, logits: np.ndarray, x: Any) -> None:
     if not head.assumed or len(logits) < ENOUGH_INPUTS:
         return
     if logits.shape[1] == 2 and not logits[:, 0].any() and logits[:, 1].min() >= 0:
-        span = f"its one output lies between {logits[:, 1].min():.3g} and {logits[:, 1].max():.3g}"
-        if logits[:, 1].min() > CERTAIN_LOGIT:
-            raise _no_classifier(f"{span}, as that of a regression does")
-        warn(f"The model puts every input in class 1: {span}, and is read as a logit. {_remedy()}")
+        raise _no_classifier(
+            f"its one output lies between {logits[:, 1].min():.3g} and {logits[:, 1].max():.3g}, "
+            "as that of a regression may. Read as a logit, it would put every input in class 1"
+        )
     if logits.shape[1] == np.prod(x.shape) >= MIN_AUTOENCODER_WIDTH:
         rows = x.take(slice(1_000)).reshape(-1, logits.shape[1])
         if np.mean((logits[: len(rows)] - rows) ** 2) < rows.var(axis=0).mean() * 0.8:

@@ -13,6 +13,10 @@ from latentbn.models.protocol import Layer, Model
 
 N_DEFAULT_LAYERS = 3
 NO_ROWS = "has no row per input, since its output does not grow with the batch"
+BATCH_FIRST = (
+    "A model that takes time first needs a wrapper that takes the batch first, and inputs with a "
+    "row for each sequence."
+)
 _SCALINGS = (
     ("scale=1/255", "for 0 to 1"),
     ("scale=1/127.5 offset=-1", "for -1 to 1"),
@@ -79,34 +83,45 @@ def default_layers(layers: list[Layer]) -> list[Layer]:
         candidates = sorted({*candidates, *flat})
     candidates = candidates or active or [i for i, layer in enumerate(hidden) if layer.has_weights]
     if not candidates:
-        raise InputError("The model has no hidden layer to analyse. Name the layers to use.")
+        return []
     if len(candidates) > N_DEFAULT_LAYERS + 1:
         candidates = candidates[1:]  # The stem of a deep network is little more than the pixels.
     picks = np.linspace(0, len(candidates) - 1, min(N_DEFAULT_LAYERS, len(candidates)))
     return [hidden[candidates[round(pick)]] for pick in picks]
 
 
-def _warn_of_left_out(unreadable: dict[Layer, str]) -> None:
-    """Those that see no input, such as a table of positions, are no loss."""
-    lost = [it for it, cause in unreadable.items() if it.has_weights and cause != NO_ROWS]
-    if lost:
-        names = listed([repr(layer.name) for layer in lost], 3)
-        warn(f"The default layers pass over {names}. The first {unreadable[lost[0]]}.")
+def _default_or_why_not(layers: list[Layer], unreadable: dict[Layer, str]) -> list[Layer]:
+    """Layers that see no input, such as a table of positions, are no loss."""
+    chosen = default_layers(layers)
+    lost = [it for it in unreadable if not chosen or (it.has_weights and unreadable[it] != NO_ROWS)]
+    names = listed([repr(layer.name) for layer in lost], 3)
+    passed = (
+        f"The default layers pass over {names}. The first {unreadable[lost[0]]}." if lost else ""
+    )
+    if chosen and passed:
+        warn(passed)
+    if chosen:
+        return chosen
+    readable = listed([repr(layer.name) for layer in layers], 5)
+    remedy = f"Name the layers to use, from {readable}, or save" if layers else "Save"
+    remedy += " activations with a row per input as lb.Activations."
+    if passed:
+        raise InputError(f"{passed} That leaves no hidden layer. {remedy} {BATCH_FIRST}")
+    raise InputError(f"The model has no hidden layer to analyse. {remedy}")
 
 
 def select_layers(model: Model, shape: tuple[int, ...], names: Sequence[str] | None) -> list[Layer]:
     """The named layers in network order, or the default ones."""
     layers = model.layers(shape)
     causes = {layer.name: cause for layer, cause in model.unreadable(shape).items()}
-    if not layers:
+    if not layers and not causes:
         raise InputError(
-            "None of the model's layers is called with a row per input, as in one that was "
+            "None of the model's layers is called, as in one that was "
             "exported or traced. Pass the model that it was made from, or save its activations "
             "as lb.Activations."
         )
     if names is None:
-        _warn_of_left_out(model.unreadable(shape))
-        return default_layers(layers)
+        return _default_or_why_not(layers, model.unreadable(shape))
     wanted = [names] if isinstance(names, str) else list(names)
     if not wanted:
         raise InputError("The list of layers is empty. Name some, or leave it out for the default.")

@@ -39,16 +39,19 @@ def unordered_digest(digests: Iterable[str]) -> str:
 class Fingerprint:
     """`weights` and `structure` (settings, constants and wiring) are digests.
 
-    Neither sees into the code of a custom layer, so `response` holds what the model gives for some
-    made-up inputs. Processors round differently, so that is compared within `tolerance`.
+    Neither sees into code such as a `forward`, so `response` and `slopes` hold a summary of the
+    model's values and gradients for `rows`. Processors round differently, so they are compared
+    within `tolerance`.
     """
 
     form: str
     version: str = ""  # of the framework
     weights: str = ""
     structure: str = ""
-    response: tuple[float, ...] = ()  # empty if the model is random at inference
+    response: tuple[float, ...] = ()  # empty if the model does not take the rows
     tolerance: float = 0.0
+    slopes: tuple[float, ...] = ()
+    rows: np.ndarray | None = field(default=None, compare=False, repr=False)  # None up to 0.2
 
     def difference(self, other: "Fingerprint") -> str | None:
         """How `other` differs from this one, or None if it is the same model."""
@@ -59,11 +62,17 @@ class Fingerprint:
         # Another release of the framework may spell the same settings another way.
         if self.version == other.version and self.structure != other.structure:
             return "the settings, constants or wiring differ"
-        if self.response and other.response:
-            alike = len(self.response) == len(other.response) and np.allclose(
-                self.response, other.response, rtol=0, atol=self.tolerance
-            )
-            return None if alike else "it computes other values from the same weights"
+        pairs = {
+            "values": (self.response, other.response),
+            "gradients": (self.slopes, other.slopes),
+        }
+        for what, (own, new) in pairs.items():
+            if (
+                own
+                and new
+                and not (len(own) == len(new) and np.allclose(own, new, 0, self.tolerance))
+            ):
+                return f"it computes other {what} from the same weights"
         return None
 
 
@@ -132,7 +141,8 @@ class Model(ABC):
     """
 
     def __init__(self, given: Any, head: str | int | None) -> None:
-        self.given, (self.output_number, self.named_head) = given, read_head(head)
+        self.given, self.head_argument = given, head
+        self.output_number, self.named_head = read_head(head)
 
     @abstractmethod
     def inputs(
@@ -158,6 +168,10 @@ class Model(ABC):
 
     def tried_on(self, inputs: Inputs) -> Self:
         """The model as a few of these inputs show it. Ask that one for its layers and its head."""
+        return self
+
+    def as_fitted(self, fitted: Fingerprint, shape: tuple[int, ...]) -> Self:
+        """The model as the rows of a fingerprint show it."""
         return self
 
     def input_shape(self) -> Shape | None:

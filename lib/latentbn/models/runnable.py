@@ -2,66 +2,73 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import astuple, replace
+from functools import cached_property, partial
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from latentbn.errors import InputError, NoGradientError, RejectedError, spelt, warn
-from latentbn.inputs.arrays import Inputs, Shape, as_inputs
+from latentbn.inputs.arrays import ALL, GIVEN_ROWS, Inputs, Shape, as_inputs
 from latentbn.inputs.files import other_reading
-from latentbn.inputs.parts import Packed
-from latentbn.models import trial as trials
+from latentbn.inputs.parts import Named, Packed, Slots
+from latentbn.models import earlier, responses, trial as trials
 from latentbn.models.heads import Ending, Head
+from latentbn.models.layers import BATCH_FIRST
 from latentbn.models.protocol import Fingerprint, Layer, Model, Probe, Reader
-from latentbn.models.trial import FIRST_ROWS, OTHER_ORDER, TRIAL_ROWS, Pass, Trial, trial_inputs
+from latentbn.models.trial import (
+    FIRST_ROWS,
+    MADE_UP_ROWS,
+    OTHER_ORDER,
+    Examples,
+    Pass,
+    Trial,
+    made_up_inputs,
+)
 
 # Gets a layer's output as a float32 batch, and may return a change to add to it.
 Hook = Callable[[Any], Any]
-
-
 USUAL_BATCH_SIZES = (1, 2, 8, 10, 16, 20, 32, 50, 64, 100, 128)
 
 
-def _example_rows(inputs: Inputs) -> np.ndarray | None:
-    """Finite rows from all over the inputs, repeated if there are too few."""
-    rows = inputs.values(np.linspace(0, len(inputs) - 1, len(OTHER_ORDER)).round().astype(int))
-    rows = rows[np.isfinite(rows).reshape(len(rows), -1).all(axis=1)]
-    return rows[np.arange(len(OTHER_ORDER)) % len(rows)] if len(rows) else None
-
-
 class RunnableModel(Model):
-    """A model that can be run. `xp` is its framework's module of array functions."""
+    """A model that can be run, as a trial on its `examples`, or else on made-up rows, shows it.
+
+    `xp` is its framework's module of array functions.
+    """
 
     xp: Any
     packages: tuple[str, ...]  # those that run it
     channels_first = False  # in images, by the framework's custom
-    takes_first_output = False  # with a note, where others refuse to choose
 
-    def __init__(self, given: Any, head: str | int | None) -> None:
+    def __init__(
+        self, given: Any, head: str | int | None, examples: Examples | None = None
+    ) -> None:
         super().__init__(given, head)
-        self._examples: dict[tuple[int, ...], np.ndarray | None] = {}
-        self._trials: dict[tuple[tuple[int, ...], bool], Trial] = {}
+        self.examples = examples
+        self._trials: dict[tuple[int, ...], Trial] = {}
         self._endings: dict[tuple[int, ...], Ending] = {}
-        self._fingerprints: dict[tuple[int, ...], Fingerprint] = {}
 
     @abstractmethod
-    def _passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
+    def _signature(self) -> Slots:
+        """The model's arguments."""
+
+    @abstractmethod
+    def plain_outputs(self, batch: np.ndarray | Named) -> list[np.ndarray]:
+        """Call the model as its user would, with no hooks."""
+
+    @abstractmethod
+    def passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
         """Run each batch and watch every layer. One that shows no channel axis has None."""
 
     @abstractmethod
-    def _made_up_response(self, shape: tuple[int, ...]) -> Trial:
-        """The sizes and outputs for `trial_inputs`. Stored fingerprints depend on every detail."""
-
-    @abstractmethod
-    def _ending(self, shape: tuple[int, ...], plain: Ending) -> Ending:
+    def _ending(self, trial: Trial, plain: Ending) -> Ending:
         """`plain`, with what the model's last steps and its loss show."""
 
     @abstractmethod
-    def _digests(self) -> Fingerprint:
+    def digests(self) -> Fingerprint:
         """The fingerprint without its response."""
 
     @abstractmethod
@@ -71,8 +78,8 @@ class RunnableModel(Model):
         """As `forward`, with hooks that get each output as the model lays it out."""
 
     @abstractmethod
-    def compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
-        """A function of tensors as one of NumPy batches. The first batch is the inputs."""
+    def _compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
+        """As `compiled`, for inputs of one length."""
 
     @abstractmethod
     def gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
@@ -98,6 +105,50 @@ class RunnableModel(Model):
         """`rows`, safe from a later layer that works in place."""
         return rows
 
+    def differentiating(self) -> AbstractContextManager[Any]:
+        """In this block gradients work, whatever the user has turned off around it."""
+        return nullcontext()
+
+    def own_precision(self) -> AbstractContextManager[Any]:
+        """In this block the model rounds as its weights do, whatever the user has set around it."""
+        return nullcontext()
+
+    def with_examples(self, examples: Examples | None) -> Self:
+        """The same model, to be tried on these."""
+        return type(self)(self.given, self.head_argument, examples)
+
+    def tried_on(self, inputs: Inputs) -> Self:
+        known = self.examples is not None and self.examples.shape == inputs.shape
+        model = self if known else self.with_examples(trials.examples_of(inputs))
+        model.trial(inputs.shape)
+        model.require_own_output(inputs)
+        return model
+
+    def as_fitted(self, fitted: Fingerprint, shape: tuple[int, ...]) -> Self:
+        rows, own = fitted.rows, self.examples
+        if rows is None or (own is not None and np.array_equal(own.stand_ins, rows)):
+            return self
+        return self.with_examples(Examples(shape, rows, rows))
+
+    def slots(self) -> Slots:
+        known: dict[str, bool] = {}
+
+        def ignores(batch: Named, name: str) -> bool:
+            if name not in known:
+                known[name], few = False, {key: part[:2] for key, part in batch.items()}
+                rest = {key: part for key, part in few.items() if key != name}
+                # Any use of a part that has no values would show, whatever the other parts hold.
+                calls = few, rest, few | {name: few[name][:0]}
+                with suppress(Exception):  # A model's own code can raise anything.
+                    whole, *others = (self._plain_output(it) for it in calls)
+                    known[name] = all(trials.alike(whole, it, coarse=False) for it in others)
+            return known[name]
+
+        return self._signature()._replace(ignores=ignores)
+
+    def _plain_output(self, batch: np.ndarray | Named) -> np.ndarray:
+        return self.plain_outputs(batch)[self.output_number or 0]
+
     def inputs(
         self, x: Any, shape: Shape | None = None, columns: Sequence[str] | None = None
     ) -> Inputs:
@@ -110,33 +161,40 @@ class RunnableModel(Model):
             if likelier and x.label_columns:
                 warn(f"Column {x.label_columns[0]!r} looks like a label and is no feature.")
             x = other if likelier else replace(x, from_images=False, label_columns=())
-        inputs = as_inputs(x, expected, columns, self.slots())
-        if (inputs.shape, True) not in self._trials:
-            self._examples[inputs.shape] = _example_rows(inputs)
-        return inputs
+        return as_inputs(x, expected, columns, self.slots())
 
     def _accepts(self, inputs: Inputs, n_rows: int = FIRST_ROWS) -> bool:
-        rows = inputs.values(np.arange(n_rows) % len(inputs))
+        rows = np.nan_to_num(inputs.values(np.arange(n_rows) % len(inputs)))
         with suppress(Exception):  # A model's own code can raise anything.
-            return bool(self._passes(inputs.shape, [np.nan_to_num(rows)]))
+            return bool(self.with_examples(None).passes(inputs.shape, [rows]))
         return False
 
     def trial(self, shape: tuple[int, ...]) -> Trial:
-        """What the user's rows of this shape show, or until there are any, made-up ones."""
-        rows = self._examples.get(shape)
-        if (key := (shape, rows is not None)) not in self._trials:
-            self._trials[key] = self._tried(shape, rows)
-            self._endings.pop(shape, None)
-        return self._trials[key]
+        """What the examples show, or made-up rows if there are none of this shape."""
+        if shape not in self._trials:
+            own = self.examples
+            like = own and (
+                own.shape == shape or (isinstance(shape, Packed) and shape.is_like(own.shape))
+            )
+            if own and like and own.shape != shape:
+                found = self.trial(own.shape)
+            else:
+                found = self._tried(shape, own.rows if own and like else None)
+            if isinstance(shape, Packed) and shape.mask:
+                found = found.for_steps(
+                    shape.mask.shape[0], trials.n_steps_of(found.shape, found.rows)
+                )
+            self._trials[shape] = found
+        return self._trials[shape]
 
     def _tried(self, shape: tuple[int, ...], rows: np.ndarray | None) -> Trial:
         plans = [] if rows is None else [[rows[:FIRST_ROWS], rows[OTHER_ORDER], rows[:FIRST_ROWS]]]
         # If the user's rows fail and made-up ones do not, reading will name the row to blame.
-        plans.append([trial_inputs(shape), trial_inputs(shape, TRIAL_ROWS + 1)])
+        plans.append([made_up_inputs(shape), made_up_inputs(shape, MADE_UP_ROWS + 1)])
         errors: list[Exception] = []
         for batches in plans:
             try:
-                passes = self._passes(shape, batches)
+                passes = self.passes(shape, batches)
                 break
             except (InputError, MemoryError):
                 raise
@@ -147,16 +205,59 @@ class RunnableModel(Model):
         number, count = self.output_number or 0, len(passes[0].outputs)
         if number >= count:
             raise InputError(f"{spelt('head')} picks output {number}, but the model has {count}.")
-        mask = shape.mask if isinstance(shape, Packed) else None
-        return trials.judged(batches[0], passes, mask.shape[0] if mask else None, number)
+        passes[0] = passes[0]._replace(coarse=passes[0].coarse or self.rounds_coarsely())
+        return trials.judged(shape, batches[0], passes, number)
 
     def _rejection(self, shape: tuple[int, ...], rows: np.ndarray | None, error: Exception) -> str:
         tried = () if rows is None else USUAL_BATCH_SIZES
         inputs = Inputs(rows, packing=shape if isinstance(shape, Packed) else None)
-        seen = f"does not take inputs of shape {shape}"
+        seen, declared = f"does not take inputs of shape {shape}", self.declared().image_shape
         if size := next((n_rows for n_rows in tried if self._accepts(inputs, n_rows)), None):
             seen = f"takes a batch of {size} of these inputs, but must take any batch size"
+        elif declared and declared != shape:
+            seen += f". It declares {declared}, to which {spelt('resize=True')} brings image files"
+        elif len(shape) == 3 and not declared:
+            seen += f", and declares no size for {spelt('resize=True')} to bring image files to"
         return f"The model {seen}. It raised {trials.quoted(error)}."
+
+    def require_own_output(self, inputs: Inputs) -> None:
+        """Refuse inputs unless we get what a plain call gives for a few of them as they came."""
+        start, given = inputs.as_given or (0, inputs.stored[:GIVEN_ROWS])
+        n_rows = len(next(iter(given.values())) if isinstance(given, dict) else given)
+        rows = replace(inputs, index=None).values(slice(start, start + n_rows))
+        scaled = inputs.scale is not None or inputs.offset is not None
+        if scaled or (not inputs.as_given and np.array_equal(rows, given)):
+            return
+        try:
+            own = self._plain_output(given).reshape(n_rows, -1)
+            ours = self._once(lambda x: self.forward(x, {}, Head(), inputs.shape), rows)
+        except Exception:  # Reading will name the row that the model rejects.
+            return
+        if not trials.alike(own, ours, self.trial(inputs.shape).first.coarse):
+            raise InputError(
+                f"The model gives other outputs for {inputs.source} as they came than as latentbn "
+                "holds them, in float32 with seven digits. Centre or rescale large values, such as "
+                "times, before they reach the model."
+            )
+
+    @abstractmethod
+    def _once(self, function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
+        """A function of a batch, with no compiling."""
+
+    def is_moved_by_padding(self, shape: Packed, rows: np.ndarray) -> bool:
+        """Whether the most padded of a few inputs with a mask gets another output without it."""
+        twice = rows[[shape.padding(rows).sum(axis=1).argmax()] * 2]
+        given, coarse = shape.unpacked(twice), self.trial(shape).first.coarse
+        kept = np.flatnonzero(shape.is_real(twice)[0])
+        bare = given | {
+            it.name: given[it.name][:, kept] for it in shape.parts if shape.has_steps(it)
+        }
+        with suppress(Exception):  # It may take one length only.
+            padded, plain = self._plain_output(given), self._plain_output(bare)
+            return padded.shape == plain.shape and not trials.alike(
+                padded, plain, coarse, noise=1e-3
+            )
+        return False
 
     def layers(self, shape: tuple[int, ...]) -> list[Layer]:
         return self.trial(shape).layers
@@ -165,35 +266,69 @@ class RunnableModel(Model):
         return self.trial(shape).unreadable
 
     def ending(self, shape: tuple[int, ...]) -> Ending:
-        trial = self.trial(shape)
-        if shape in self._endings:
-            return self._endings[shape]
-        n_rows, output = trial.rows.shape[:1], trial.outputs[self.output_number or 0]
-        shapes = [it.shape[1:] for it in trial.outputs if it.shape[:1] == n_rows]
-        if len(shapes) > 1 and self.output_number is None:
-            found = f"The model has {len(trial.outputs)} outputs, of shapes {shapes} per input."
-            remedy = f"Pick the class scores with {spelt('head=')} and their number, from 0."
-            if not self.takes_first_output:
-                raise InputError(f"{found} {remedy}")
-            warn(f"{found} The first output is taken. {remedy}")
-        if output.shape[:1] != n_rows:
-            raise InputError("This needs a classifier, but the output has no row per input.")
-        plain = Ending(output, tolerance=0.02 if trial.half_precision else 1e-4)
-        return self._endings.setdefault(shape, self._ending(shape, plain))
+        trial, number = self.trial(shape), self.output_number or 0
+        if trial.shape in self._endings:
+            return self._endings[trial.shape]
+        n_rows, outputs = len(trial.rows), trial.first.outputs
+        shapes = [it.shape[1:] for it in outputs if it.shape[:1] == (n_rows,)]
+        if (
+            len(outputs) > 1
+            and self.output_number is None
+            and (len(shapes) > 1 or not outputs[0].ndim)
+        ):
+            raise InputError(
+                f"The model has {len(outputs)} outputs, of shapes {shapes} per input. Pick the "
+                f"class scores with {spelt('head=')} and their number, from 0."
+            )
+        small, large = outputs[number].shape, trial.larger.outputs[number].shape
+        if small[:1] != (n_rows,) or small == large:
+            raise InputError(
+                f"This needs a classifier, but the output has no row per input: its shape is "
+                f"{small} for {n_rows} inputs, and {large} for more. {BATCH_FIRST}"
+            )
+        plain = Ending(outputs[number], tolerance=0.02 if trial.first.coarse else 1e-4)
+        return self._endings.setdefault(trial.shape, self._ending(trial, plain))
 
     def fingerprint(self, shape: tuple[int, ...]) -> Fingerprint:
-        if shape not in self._fingerprints:
-            found = self._digests()
-            with suppress(Exception):  # Many a model rejects made-up inputs, and has no response.
-                trial, again = self._made_up_response(shape), self._made_up_response(shape)
-                repeatable = np.allclose(trial.response(), again.response(), rtol=0, atol=1e-4)
-                found = replace(
-                    found,
-                    response=tuple(trial.response().tolist()) * repeatable,
-                    tolerance=trials.HALF_TOLERANCE if trial.half_precision else trials.TOLERANCE,
-                )
-            self._fingerprints[shape] = found
-        return self._fingerprints[shape]
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        found, own = self.digests(), self.examples
+        if own is None:
+            return found
+        rows = own.stand_ins
+        twin = self if own.rows is rows else self.with_examples(own._replace(rows=rows))
+        with suppress(InputError), self.own_precision():
+            trial = twin.trial(own.shape)
+            # A fitted object is later tried on these rows, so they must show the same layers.
+            if len(trial.rows) == FIRST_ROWS and set(self.layers(own.shape)) <= set(trial.layers):
+                tolerance = trials.COARSE_TOLERANCE if trial.first.coarse else trials.TOLERANCE
+                response = responses.values(twin, trial), tolerance, responses.slopes(twin, trial)
+                return Fingerprint(*astuple(found)[:4], *response, rows)
+        return found
+
+    def difference(self, fitted: Fingerprint, shape: tuple[int, ...]) -> str | None:
+        if fitted.rows is None:
+            return fitted.difference(earlier.fingerprint_of_0_2(self, fitted, shape))
+        own = self.as_fitted(fitted, shape).fingerprint(shape)
+        rejected = None if own.response else "it does not take inputs like those at fitting"
+        return fitted.difference(own) or rejected
+
+    def compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
+        """A function of tensors as one of NumPy batches. The first batch is the inputs."""
+        reader, shape = self._compiled(function, *shapes), shapes[0]
+        if not (isinstance(shape, Packed) and shape.mask and shape.mask.ragged):
+            return reader
+
+        def by_length(*batches: np.ndarray) -> list[np.ndarray]:
+            lengths = shape.lengths(batches[0])
+            groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+            found = [reader.call(*(batch[rows] for batch in batches)) for rows in groups]
+            back = np.argsort(np.concatenate(groups))
+            return [np.concatenate(pieces)[back] for pieces in zip(*found, strict=True)]
+
+        return reader._replace(call=by_length)
 
     def forward(
         self,
@@ -206,27 +341,38 @@ class RunnableModel(Model):
         """Run a batch in inference mode, and return the (inputs, units) scores for `head`.
 
         A hook gets a row per input, with the mean over any steps that are not padding. A raw hook
-        runs before it, and gets every step.
+        is for a layer of (inputs, steps, channels). It runs first, and gets every step.
         """
         shape, xp, called = shape or tuple(x.shape[1:]), self.xp, set()
         places, raw_hooks = self.trial(shape).places, raw_hooks or {}
         real = shape.is_real(x, xp) if isinstance(shape, Packed) else None
+        lengths = shape.lengths(x, xp) if isinstance(shape, Packed) else None
+        if lengths is not None:
+            real, filler = (
+                real[:, : lengths[0]],
+                xp.zeros_like(x[:, lengths[0] : real.shape[1], None]),
+            )
 
         def over_real_steps(hook: Hook, output: Any, axis: int) -> Any:
-            spread = [size if i == axis else 1 for i, size in enumerate(output.shape)]
-            counts = xp.reshape(real, (-1, *spread[1:]))
+            counts = real[tuple(ALL if a in (0, axis) else None for a in range(len(output.shape)))]
             n_real = xp.clip(xp.sum(xp.where(counts, 1.0, 0.0), axis), 1, 1e9)
             change = hook(xp.sum(xp.where(counts, output, 0.0), axis) / n_real)
-            return None if change is None else change[(slice(None),) * axis + (None,)]
+            return None if change is None else change[(ALL,) * axis + (None,)]
+
+        def over_all_steps(hook: Hook, output: Any) -> Any:
+            if lengths is None:
+                return hook(output)
+            return hook(xp.concatenate([output, filler * output[:, :1]], 1))[:, : lengths[0]]
 
         def apply(name: str, output: Any) -> Any:
             own, batch_axis, step_axis = places[name]
             output = xp.moveaxis(output, batch_axis, 0) if batch_axis else output
-            sizes = zip_longest(output.shape, (x.shape[0], *own), fillvalue=-1)
+            wanted = [real.shape[1] if a == step_axis else size for a, size in enumerate(own)]
+            sizes = zip_longest(output.shape, (x.shape[0], *wanted), fillvalue=-1)
             if any(None not in pair and pair[0] != pair[1] for pair in sizes):
                 return None
             called.add(name)
-            change = raw_hooks[name](output) if name in raw_hooks else None
+            change = over_all_steps(raw_hooks[name], output) if name in raw_hooks else None
             if name in hooks:  # Beside a raw hook it only reads.
                 hook, output = hooks[name], output if change is None else output + change
                 edit = (
@@ -243,7 +389,8 @@ class RunnableModel(Model):
         scores = self._scores(x, shape, {n: partial(apply, n) for n in names if n in places}, head)
         for name in names.keys() - called:
             causes = {layer.name: cause for layer, cause in self.unreadable(shape).items()}
-            raise InputError(f"Layer {name!r} {causes.get(name, trials.OTHER_ROWS)}. Name another.")
+            cause = causes.get(name, trials.OTHER_ROWS if real is None else trials.OTHER_LENGTH)
+            raise InputError(f"Layer {name!r} {cause}. Name another.")
         return scores
 
     def logits_function(self, shape: tuple[int, ...]) -> Callable[[Any], Any]:
@@ -270,9 +417,10 @@ class RunnableModel(Model):
 
         layers = [probe.layer for probe in probes if isinstance(probe, Probe)]
         hooks = {layer.name: partial(keep, layer.name) for layer in layers}
-        head = next((probe for probe in probes if isinstance(probe, Head)), None)
-        scores = self.forward(x, hooks, head, shape, raw_hooks)
-        return [scores if isinstance(p, Head) else found[i] for i, p in enumerate(probes)]
+        head, *others = [*dict.fromkeys(it for it in probes if isinstance(it, Head))] or [None]
+        scores = {head: self.forward(x, hooks, head, shape, raw_hooks)}
+        scores |= {other: self.forward(x, {}, other, shape) for other in others}
+        return [scores[p] if isinstance(p, Head) else found[i] for i, p in enumerate(probes)]
 
     def reader(self, shape: tuple[int, ...], probes: Sequence[Probe | Head]) -> Reader:
         shapes = {layer.name: layer.shape for layer in self.layers(shape)}
@@ -328,4 +476,10 @@ class RunnableModel(Model):
                 raise NoGradientError
             return [found]
 
-        return self.compiled(gradient, shape, (sum(p.matrix.shape[1] for p in probes),))
+        width, trial = sum(probe.matrix.shape[1] for probe in probes), self.trial(shape)
+        reader = self.compiled(gradient, shape, (width,))
+        if trial.shape == shape:
+            weights = responses.uneven_weights(len(trial.rows), width)
+            if not np.nan_to_num(reader.call(trial.rows, weights)[0]).any():  # as after rounding
+                raise NoGradientError
+        return reader

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from latentbn.errors import InputError, require_choice
-from latentbn.inputs.arrays import Inputs, spans
+from latentbn.inputs.arrays import ALL, Inputs, spans
 from latentbn.models.forms import InputsLike, ModelLike, as_model
 from latentbn.models.heads import Head
 from latentbn.models.layers import select_layers
@@ -28,7 +28,6 @@ BATCH_VALUES = 1 << 24  # in the widest tensor; larger batches cost memory and g
 BATCHES_AT_ONCE = 2
 Rows = slice | np.ndarray
 Probes = tuple[Probe | Head, ...]
-ALL = slice(None)
 
 
 def new_rows(n_rows: int, width: int, on_disk: bool = False) -> np.ndarray:
@@ -222,6 +221,7 @@ def logits(model: ModelLike, x: InputsLike, *, head: str | int | None = None) ->
     """
     form = as_model(model, head, x)
     inputs = form.inputs(x)
+    form = form.tried_on(inputs)
     return Tap(form, inputs.shape, [form.head(inputs.shape)]).read(inputs)[0]
 
 
@@ -257,6 +257,7 @@ def activations(
     require_choice("pooling", pooling, (None, "mean"))
     form = as_model(model, x=x)
     inputs = form.inputs(x)
+    form = form.tried_on(inputs)
     chosen = select_layers(form, inputs.shape, layers)
     found = Tap(form, inputs.shape, [Probe(layer, pooling) for layer in chosen]).read(inputs)
     return {layer.name: rows for layer, rows in zip(chosen, found, strict=True)}

@@ -1,34 +1,42 @@
-"""Try a model on a few of the user's rows, and find out which of its layers can be trusted.
+"""Try a model on a few of the user's rows, and find out what of it can be trusted.
 
-A layer can be read if it has one row per input, and that row is the same on a second call, in
-another batch and in another order.
+An output or a layer can be read if it has one row per input, and that row is the same on a second
+call, in another batch and in another order. A model whose output cannot be read is refused.
 """
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentbn.errors import warn
-from latentbn.models.layers import NO_ROWS, with_channel_axes
+from latentbn.errors import InputError
+from latentbn.inputs.arrays import SCALE_SAMPLE_ROWS, Inputs
+from latentbn.inputs.parts import Packed
+from latentbn.models.layers import BATCH_FIRST, NO_ROWS, with_channel_axes
 from latentbn.models.protocol import Layer
 
-TRIAL_ROWS = 3  # of the made-up inputs
+MADE_UP_ROWS = 3
 # The first batch is rows 0 to 4. The other has them in new places, among three more.
 FIRST_ROWS, OTHER_ORDER = 5, np.array([7, 3, 5, 0, 6, 2, 4, 1])
-RESPONSE_VALUES, SKETCH_VALUES = 16, 256
-TOLERANCE, HALF_TOLERANCE = 0.005, 0.05
-RANDOM = (
-    "gives other values each time for the same inputs. Something in it is random, such as dropout "
-    "that stays on at inference"
-)
-BATCH_BOUND = (
-    "gives an input other values in another batch or order, so they depend on the rest of its "
-    "batch. A likely cause is batch normalisation with no running statistics, a softmax over the "
-    "wrong axis, or dynamic quantisation"
-)
+SKETCH_VALUES = 256
+TOLERANCE, COARSE_TOLERANCE = 0.005, 0.05
+LAYER_NOISE, OUTPUT_NOISE = 1e-7, 1e-5  # differences that never count
+RANDOM = "gives other values each time for the same inputs"
+BATCH_BOUND = "gives an input other values in another batch or order"
+_REMEDIES = {
+    RANDOM: "Turn off what is random at inference, such as dropout that stays on: pass "
+    "training=self.training to F.dropout, or drop training=True in Keras.",
+    BATCH_BOUND: "Make it independent of the rest of its batch. Likely causes are batch "
+    "normalisation with no running statistics, a softmax over the wrong axis, and dynamic "
+    f"quantisation. {BATCH_FIRST}",
+}
 OUT_OF_ORDER = "has its rows in another order than the inputs, or mixes them"
+OTHER_LENGTH = (
+    "has another shape for these inputs than for those that it was tried on. Unless they are all "
+    "padded to one length, a layer must have one step per token"
+)
 OTHER_ROWS = (
     "does not have one row of real numbers per input. It may see only some of the inputs, several "
     "rows for each, or packed sequences"
@@ -60,7 +68,8 @@ class Pass(NamedTuple):
 
     layers: dict[str, Glimpse]
     outputs: list[np.ndarray]
-    half_precision: bool
+    coarse: bool  # It rounds as half precision does.
+    widest: int = 1  # the most values per input in any tensor, where that was watched
 
 
 class Place(NamedTuple):
@@ -71,28 +80,82 @@ class Place(NamedTuple):
     step_axis: int | None  # an index into `shape`
 
 
+class Examples(NamedTuple):
+    """Eight inputs of one length to try a model on, and eight like them that may be stored."""
+
+    shape: tuple[int, ...]
+    rows: np.ndarray
+    stand_ins: np.ndarray
+
+
 @dataclass(frozen=True)
 class Trial:
     """What a few passes showed."""
 
+    shape: tuple[int, ...]
+    rows: np.ndarray  # of the first pass
+    first: Pass
+    larger: Pass
     layers: list[Layer]  # those that can be read
-    sizes: list[float]  # the root mean square output of each layer with weights
-    outputs: list[np.ndarray]  # for `rows`
-    half_precision: bool
-    rows: np.ndarray = field(default_factory=lambda: np.empty(0))
-    places: dict[str, Place] = field(default_factory=dict)
-    unreadable: dict[Layer, str] = field(default_factory=dict)  # with the cause
+    places: dict[str, Place]
+    unreadable: dict[Layer, str]  # with the cause
+    widest: int
 
-    def response(self) -> np.ndarray:
-        """Numbers that change with what the model computes, each as a relative error would."""
-        first = np.nan_to_num(self.outputs[0].astype(float)).ravel()
-        first = first[:: max(1, len(first) // RESPONSE_VALUES)]
-        largest = np.abs(first).max() + 1e-4
-        sizes = np.nan_to_num(np.log(np.array([*self.sizes, largest]) + 1e-4), posinf=0)
-        return np.concatenate([sizes, first / largest]).round(5)
+    def for_steps(self, n_steps: int, n_tried: int) -> "Trial":
+        """What holds for inputs with a mask of another length. Attention grows with its square."""
+        places = {
+            name: it._replace(
+                shape=tuple(
+                    n_steps if a == it.step_axis else size for a, size in enumerate(it.shape)
+                )
+            )
+            for name, it in self.places.items()
+        }
+        return replace(
+            self, places=places, widest=int(self.widest * max(1, n_steps / n_tried) ** 2)
+        )
 
 
-def trial_inputs(shape: tuple[int, ...], n_rows: int = TRIAL_ROWS) -> np.ndarray:
+def _dealt(pool: np.ndarray, count: int) -> np.ndarray:
+    """Each column's quantiles, from its lowest value to its highest, in an order of its own."""
+    quantiles = np.sort(pool, axis=0)[np.linspace(0, len(pool) - 1, count).round().astype(int)]
+    return np.random.default_rng(0).permuted(quantiles, axis=0)
+
+
+def _stand_ins(shape: tuple[int, ...], pool: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Rows of the user's own values, none of which is one of the user's inputs.
+
+    With a mask they keep the padding of `rows`, and the tokens that every input has.
+    """
+    mixed = _dealt(pool, len(rows))
+    if not isinstance(shape, Packed) or not shape.mask:
+        return mixed
+    for part in filter(shape.has_steps, shape.parts):
+        own, every = shape.split(mixed)[part.name], shape.split(pool)[part.name]
+        own[:] = shape.split(rows)[part.name]
+        free, values = shape.is_real(rows), every[shape.is_real(pool)]
+        if part.dtype != "float32" and own.ndim == 2:
+            fixed = reduce(np.intersect1d, every)
+            free, values = free & ~np.isin(own, fixed), values[~np.isin(values, fixed)]
+        if len(values):
+            own[free] = _dealt(values, free.sum())
+    return mixed
+
+
+def examples_of(inputs: Inputs) -> Examples | None:
+    """From finite rows all over the inputs, which are repeated if there are too few."""
+    spread = np.linspace(0, len(inputs) - 1, min(len(inputs), SCALE_SAMPLE_ROWS))
+    rows = inputs.values(spread.astype(int))
+    rows = pool = rows[np.isfinite(rows).reshape(len(rows), -1).all(axis=1)]
+    if not len(pool):
+        return None
+    if inputs.packing and (lengths := inputs.packing.lengths(pool)) is not None:
+        rows = pool[lengths == np.bincount(lengths).argmax()]
+    rows = rows[np.arange(len(OTHER_ORDER)) * max(1, len(rows) // len(OTHER_ORDER)) % len(rows)]
+    return Examples(inputs.shape, rows, _stand_ins(inputs.shape, pool, rows))
+
+
+def made_up_inputs(shape: tuple[int, ...], n_rows: int = MADE_UP_ROWS) -> np.ndarray:
     """Values from 0 to 2, which are valid tokens too. Stored fingerprints depend on them."""
     steps = np.arange(1, n_rows * np.prod(shape, dtype=int) + 1) ** 1.5
     return (steps * 0.7548776662 % 2).reshape(n_rows, *shape).astype(np.float32).clip(0, 1.999)
@@ -105,7 +168,7 @@ def quoted(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}".rstrip(".: ")
 
 
-def alike(first: np.ndarray, second: np.ndarray, half_precision: bool) -> bool:
+def alike(first: np.ndarray, second: np.ndarray, coarse: bool, noise: float = OUTPUT_NOISE) -> bool:
     """Whether two arrays differ by no more than rounding could."""
     if first.shape != second.shape:
         return False
@@ -113,7 +176,7 @@ def alike(first: np.ndarray, second: np.ndarray, half_precision: bool) -> bool:
     largest, spread = np.abs(finite).max(), np.ptp(np.atleast_1d(finite), axis=0).max()
     # Rows that hardly differ from each other must agree more closely.
     allowed = np.clip(spread / 500, 2e-5 * largest, TOLERANCE * largest)
-    allowed = HALF_TOLERANCE * largest if half_precision else allowed + 1e-7
+    allowed = COARSE_TOLERANCE * largest if coarse else allowed + noise
     return np.allclose(first, second, rtol=0, atol=allowed, equal_nan=True)
 
 
@@ -130,26 +193,31 @@ def _without(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
     return shape[:axis] + shape[axis + 1 :]
 
 
-def _doubt(found: list[Any], half: bool) -> str | None:
+def _doubt(found: list[Any], coarse: bool, noise: float) -> str | None:
     """Why the rows of the first batch, the other one and the first again cannot be trusted."""
     first, other, again = found
-    if again is None or not alike(first, again, half):
+    if again is None or not alike(first, again, coarse, noise):
         return RANDOM
-    return None if alike(first, other[np.argsort(OTHER_ORDER)[: len(first)]], half) else BATCH_BOUND
+    moved = other[np.argsort(OTHER_ORDER)[: len(first)]]
+    return None if alike(first, moved, coarse, noise) else BATCH_BOUND
 
 
 def _untrusted(passes: list[Pass], axes: dict[str, int], output: int) -> dict[str, str]:
-    """The layers whose rows cannot be trusted. If the output's cannot, a warning stands for all."""
-    half, outputs = passes[0].half_precision, [one.outputs[output] for one in passes]
-    sizes = [scores.shape[:1] for scores in outputs[:2]]
-    if sizes == [(FIRST_ROWS,), OTHER_ORDER.shape] and (doubt := _doubt(outputs, half)):
-        warn(f"The model {doubt}. Until that is mended, its results cannot be trusted.")
-        return {}
+    """The layers whose rows cannot be trusted. If the output's cannot, the model is refused."""
+    coarse, outputs = passes[0].coarse, [one.outputs[output] for one in passes]
     doubts = {}
     for name, axis in axes.items():
         found = [one.layers.get(name) for one in passes]
-        if doubt := _doubt([it and it.sketches.get(axis) for it in found], half):
+        if doubt := _doubt([it and it.sketches.get(axis) for it in found], coarse, LAYER_NOISE):
             doubts[name] = OUT_OF_ORDER if doubt == BATCH_BOUND else doubt
+    has_rows = [it.shape[:1] for it in outputs[:2]] == [(FIRST_ROWS,), OTHER_ORDER.shape]
+    doubt = _doubt(outputs, coarse, OUTPUT_NOISE) if has_rows else None
+    # A saturated softmax can hide that the scores before it are random.
+    weighted = [name for name in axes if passes[0].layers[name].layer.has_weights]
+    if weighted and doubts.get(weighted[-1]) == RANDOM and len(passes[0].outputs) == 1:
+        doubt = RANDOM
+    if doubt:
+        raise InputError(f"The model {doubt}. {_REMEDIES[doubt]}")
     return doubts
 
 
@@ -163,7 +231,16 @@ def _without_steps(layer: Layer, n_steps: int | None) -> tuple[Layer, int | None
     return replace(layer, shape=shape, channel_axis=channels - (channels > axis)), axis
 
 
-def judged(rows: np.ndarray, passes: list[Pass], n_steps: int | None, output: int) -> Trial:
+def n_steps_of(shape: tuple[int, ...], rows: np.ndarray) -> int | None:
+    """The length of the mask in a batch, if it has one."""
+    return (
+        shape.batch(rows)[shape.mask.name].shape[1]
+        if isinstance(shape, Packed) and shape.mask
+        else None
+    )
+
+
+def judged(shape: tuple[int, ...], rows: np.ndarray, passes: list[Pass], output: int) -> Trial:
     """From a pass over `rows` and a larger one; for a user's rows also the first one again."""
     first, larger = passes[:2]
     axes, causes = {}, {}
@@ -180,10 +257,10 @@ def judged(rows: np.ndarray, passes: list[Pass], n_steps: int | None, output: in
         for name, (layer, *_) in first.layers.items()
         if name not in causes
     ]
-    layers, places = [], {}
+    layers, places, n_steps = [], {}, n_steps_of(shape, rows)
     for layer in with_channel_axes(whole):
         read, step_axis = _without_steps(layer, n_steps)
         layers.append(read)
         places[layer.name] = Place(layer.shape, axes[layer.name], step_axis)
-    unreadable = {first.layers[name].layer: cause for name, cause in causes.items()}
-    return Trial(layers, [], first.outputs, first.half_precision, rows, places, unreadable)
+    unreadable = {it.layer: causes[name] for name, it in first.layers.items() if name in causes}
+    return Trial(shape, rows, first, larger, layers, places, unreadable, first.widest)

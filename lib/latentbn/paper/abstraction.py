@@ -45,8 +45,9 @@ class Abstraction(LatentFeatures):
         Names of layers. None picks up to three, spread over the network's depth.
     extraction
         "pca", "ica", "rbf_kpca" or, for a classifier, "discriminant". Or a scikit-learn
-        transformer, which is cloned for each layer and fitted on its standardised neurons. That
-        sets the number of features itself, and cannot be saved.
+        transformer, which is cloned for each layer and fitted on its standardised neurons, and on
+        the predicted classes if it needs any. That sets the number of features itself, and cannot
+        be saved.
     n_features
         Features per layer.
     n_intervals
@@ -150,7 +151,7 @@ class Abstraction(LatentFeatures):
     def _project(self, form: Model, inputs: Inputs, layers: list[Layer], also: Probes) -> Recording:
         """Fit an extractor to each layer, and record the inputs' features and `also`."""
         probes = [Probe(layer, self.pooling) for layer in layers]
-        self.head_ = form.head(inputs.shape) if self.extraction == extract.DISCRIMINANT else None
+        self.head_ = form.head(inputs.shape) if extract.needs_classes(self.extraction) else None
         wanted = (*also, self.head_) if self.head_ else also
         width = 2 * extract.N_LANDMARKS if self.extraction == "rbf_kpca" else 0
         width += form.n_classes(inputs.shape) if any(isinstance(it, Head) for it in wanted) else 0

@@ -7,16 +7,19 @@ kernel PCA      feature j of layer i = rbf(h_i(x), landmarks) @ w_ij + b_ij
 scikit-learn transformer can stand in for any of them.
 """
 
+import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.decomposition import FastICA
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import get_tags
 
 from latentbn.axes import discriminant_axes, principal_axes, row_blocks, with_positive_peaks
 from latentbn.errors import InputError, require_choice, warn
@@ -95,6 +98,19 @@ def require_extraction(extraction: Any) -> None:
                 "must be a name, or a transformer that is fitted and then applied to new inputs."
             )
     return None
+
+
+def needs_classes(extraction: Any) -> bool:
+    """Whether it is fitted to the model's predicted classes, as it or one of its steps says."""
+    if isinstance(extraction, str):
+        return extraction == DISCRIMINANT
+    steps = [extraction, *getattr(extraction, "get_params", dict)().values()]
+    tags = [get_tags(it) for it in steps if isinstance(it, BaseEstimator)]
+    arguments = inspect.signature(extraction.fit).parameters.values()
+    required = [
+        it for it in arguments if it.default is it.empty and it.kind == it.POSITIONAL_OR_KEYWORD
+    ]
+    return len(required) > 1 or any(it.target_tags.required for it in tags)
 
 
 def require_storable(extraction: Any) -> None:
@@ -235,8 +251,23 @@ def _fit_kernel(
     return KernelExtractor(mean, scale, landmarks, matrix, offset, share), features.astype("f")
 
 
+@contextmanager
+def _blaming(transformer: Any) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # The user's transformer can raise anything.
+        raise InputError(
+            f"{type(transformer).__name__} raised {type(error).__name__}: {error} It gets "
+            "standardised neurons, which take both signs. If it needs positive values, put "
+            "MinMaxScaler(clip=True) before it in a pipeline."
+        ) from error
+
+
 def _transformed(transformer: Any, rows: np.ndarray) -> np.ndarray:
-    found = transformer.transform(rows)
+    with _blaming(transformer):
+        found = transformer.transform(rows)
     found = np.asarray(found.toarray() if sparse.issparse(found) else found, np.float32)
     name = type(transformer).__name__
     if found.ndim != 2 or len(found) != len(rows) or not 0 < found.shape[1] <= MAX_TRANSFORMED:
@@ -250,7 +281,7 @@ def _transformed(transformer: Any, rows: np.ndarray) -> np.ndarray:
 
 
 def _fit_transformer(
-    given: Any, rows: np.ndarray, rng: np.random.Generator
+    given: Any, rows: np.ndarray, classes: Any, rng: np.random.Generator
 ) -> tuple[Extractor, np.ndarray]:
     """A feature's share of the variance is what a straight line through it explains, as in PCA."""
     mean, scale, total_variance = _centre(rows, standardise=True)
@@ -258,7 +289,8 @@ def _fit_transformer(
     for name, value in getattr(transformer, "get_params", dict)().items():
         if name.endswith("random_state") and value is None:
             transformer.set_params(**{name: int(rng.integers(2**31))})
-    transformer.fit(rows.copy())  # Some keep the array, and some overwrite it.
+    with _blaming(transformer):  # Some keep the array, and some overwrite it.
+        transformer.fit(*(rows.copy(), classes) if needs_classes(given) else (rows.copy(),))
     features = _transformed(transformer, rows.copy())
     centred = features - features.mean(axis=0)
     explained = np.square(centred.T @ rows).sum(axis=1) / (np.square(centred).sum(axis=0) + 1e-30)
@@ -277,10 +309,10 @@ def fit_extractor(
     """Return the extractor and the features of `activations`, which it overwrites to save memory.
 
     All but ICA standardise each neuron first. Features beyond the layer's rank are constant 0.
-    Discriminant features need the predicted `classes`.
+    The predicted `classes` are for those that `needs_classes` names.
     """
     if not isinstance(extraction, str):
-        return _fit_transformer(extraction, activations, rng)
+        return _fit_transformer(extraction, activations, classes, rng)
     if extraction == DISCRIMINANT:
         return _fit_discriminant(activations, classes, n_features, rng)
     if extraction == "rbf_kpca":

@@ -1,6 +1,5 @@
 """Digests of a Keras model that ignore names and survive saving it again."""
 
-import hashlib
 import re
 from numbers import Real
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from latentbn.models.keras.backend import keras
-from latentbn.models.keras.tracing import named_layers
 from latentbn.models.protocol import Fingerprint, array_digest, digest, unordered_digest
 
 # Names, bookkeeping, what only training uses, and a Lambda's bytecode.
@@ -16,9 +14,6 @@ _IGNORED = re.compile(
     r"name|module|registered_name|build_config|shared_object_id|dtype|trainable|seed|function"
     r"|(batch_)?(input_)?shape|output_shape|.*(initializer|regularizer|constraint)"
 )
-_VERSION_1_SETTINGS = (
-    "activation", "strides", "padding", "pool_size", "dilation_rate", "scale", "offset",
-)  # fmt: skip
 
 
 def _plain(value: Any, tensors: dict[int, str]) -> Any:
@@ -79,20 +74,3 @@ def digests(model: keras.Model) -> Fingerprint:
     masks = [x.supports_masking for x in layers if getattr(x, "return_sequences", False)] * padded
     structure = digest(_structure(model), sorted(masks))
     return Fingerprint("a Keras model", keras.__version__, weights, structure)
-
-
-def version_1_fingerprint(model: keras.Model) -> str:
-    """What files of format 1 hold: a SHA-256 of the layers' kinds, some settings and weights."""
-    total = hashlib.sha256()
-    for layer in named_layers(model).values():
-        if isinstance(layer, keras.Model):
-            continue
-        settings = [getattr(layer, key, None) for key in _VERSION_1_SETTINGS]
-        spelled: list[Any] = [
-            getattr(value, "__name__", type(value).__name__) if callable(value) else value
-            for value in settings
-        ]
-        total.update(f"{type(layer).__name__}{[np.ravel(v).tolist() for v in spelled]}".encode())
-        for weight in layer.get_weights():
-            total.update(f"{weight.shape}".encode() + np.ascontiguousarray(weight).tobytes())
-    return total.hexdigest()

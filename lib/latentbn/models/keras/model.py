@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from latentbn.inputs.arrays import Shape
-from latentbn.inputs.parts import Packed, Slots
+from latentbn.inputs.parts import Named, Packed, Slots
 from latentbn.models.heads import Ending, Head
 from latentbn.models.keras import tracing
 from latentbn.models.keras.backend import keras, tf
-from latentbn.models.keras.fingerprint import digests, version_1_fingerprint
+from latentbn.models.keras.fingerprint import digests
 from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
 from latentbn.models.runnable import Hook, RunnableModel
-from latentbn.models.trial import Pass, Trial, seen, trial_inputs
+from latentbn.models.trial import Pass, Trial, seen
 
 _L = keras.layers
 _CHANNELS_LAST = (_L.Dense, _L.Embedding, _L.RNN, _L.MultiHeadAttention)
@@ -64,7 +64,7 @@ class KerasModel(RunnableModel):
         tensors = getattr(self.given, "inputs", None) or []
         return tuple(tensors[0].shape[1:]) if len(tensors) == 1 else None
 
-    def slots(self) -> Slots:
+    def _signature(self) -> Slots:
         if not (tensors := getattr(self.given, "inputs", None)):
             return Slots()
         given = getattr(self.given, "input", None)
@@ -74,15 +74,26 @@ class KerasModel(RunnableModel):
     def constant(self, array: np.ndarray) -> Any:
         return array
 
-    def _arguments(self, x: Any, shape: tuple[int, ...]) -> Any:
-        """The batch as the model is called with it."""
+    def _arguments(self, batch: Any) -> Any:
+        """An array or a dict of parts, as the model is called with it."""
+        if not isinstance(batch, dict):
+            return batch
+        if names := self._signature().names:
+            return keras.tree.pack_sequence_as(self.given.input, [batch[name] for name in names])
+        return tuple(batch[str(i)] for i in range(len(batch))) if "0" in batch else batch
+
+    def _batch(self, x: Any, shape: tuple[int, ...]) -> Any:
         if not isinstance(shape, Packed):
             return x
-        split = shape.split(x, keras.ops)
-        named = {part.name: tf.cast(split[part.name], part.dtype) for part in shape.parts}
-        if names := self.slots().names:
-            return keras.tree.pack_sequence_as(self.given.input, [named[name] for name in names])
-        return tuple(named[str(i)] for i in range(len(named))) if "0" in named else named
+        parts = shape.batch(x, keras.ops)
+        return self._arguments({it.name: tf.cast(parts[it.name], it.dtype) for it in shape.parts})
+
+    def plain_outputs(self, batch: np.ndarray | Named) -> list[np.ndarray]:
+        given = self._arguments(keras.tree.map_structure(tf.constant, batch))
+        return [np.asarray(output).astype("f") for output in tracing.run(self.given, given, {})]
+
+    def _once(self, function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
+        return function(tf.constant(rows)).numpy()
 
     def why_unreadable(self, name: str) -> str | None:
         for outer, layer in tracing.named_layers(self.given).items():
@@ -94,7 +105,7 @@ class KerasModel(RunnableModel):
         return None
 
     def _pass(self, shape: tuple[int, ...], rows: np.ndarray) -> Pass:
-        x, found, types = self._arguments(tf.constant(rows), shape), {}, set()
+        x, found, types = self._batch(tf.constant(rows), shape), {}, set()
         if not self.given.built:  # A model with no Input is built for `x`.
             self.given(x, training=False)
 
@@ -112,26 +123,14 @@ class KerasModel(RunnableModel):
         outputs = [np.asarray(out).astype("f") for out in tracing.run(self.given, x, dict(hooks))]
         return Pass(found, outputs, bool(types & {tf.float16, tf.bfloat16}))
 
-    def _passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
-        passes = [self._pass(shape, rows) for rows in batches]
-        return (
-            [it._replace(half_precision=True) for it in passes]
-            if self.rounds_coarsely()
-            else passes
-        )
-
-    def _made_up_response(self, shape: tuple[int, ...]) -> Trial:
-        found = self._pass(shape, trial_inputs(shape))
-        sizes = [
-            it.size for it in found.layers.values() if it.layer.has_weights and 0 in it.sketches
-        ]
-        return Trial([], sizes, found.outputs, found.half_precision)
+    def passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
+        return [self._pass(shape, rows) for rows in batches]
 
     def _output(self, x: Any, shape: tuple[int, ...], hooks: dict[str, Hook]) -> Any:
-        return tracing.run(self.given, self._arguments(x, shape), hooks)[self.output_number or 0]
+        return tracing.run(self.given, self._batch(x, shape), hooks)[self.output_number or 0]
 
-    def _ending(self, shape: tuple[int, ...], plain: Ending) -> Ending:
-        kinds = []
+    def _ending(self, trial: Trial, plain: Ending) -> Ending:
+        shape, kinds = trial.shape, []
 
         def before_squashing(x: Any) -> list[Any]:
             output = self._output(x, shape, {})
@@ -139,7 +138,7 @@ class KerasModel(RunnableModel):
             before = tracing.before_squashing(output)
             return [] if before is None else [tf.cast(before, tf.float32)]
 
-        found = tracing.Compiled(before_squashing, shape)(tf.constant(self.trial(shape).rows))
+        found = tracing.Compiled(before_squashing, shape)(tf.constant(trial.rows))
         ending = replace(plain, squashing=kinds[0], loss=tracing.loss_name(self.given))
         return ending.with_input(found[0].numpy() if found else None)
 
@@ -154,7 +153,7 @@ class KerasModel(RunnableModel):
         if head is None:
             return None
         scores = tracing.before_squashing(output) if head.before_squashing else output
-        units = self.trial(shape).outputs[self.output_number or 0][0].size
+        units = self.trial(shape).first.outputs[self.output_number or 0][0].size
         return tf.reshape(tf.cast(scores, tf.float32), (-1, units))
 
     def logits_function(self, shape: tuple[int, ...]) -> Callable[[Any], Any]:
@@ -165,10 +164,11 @@ class KerasModel(RunnableModel):
         return tf.autograph.experimental.do_not_convert(logits)
 
     def _has_attached_logits(self, shape: tuple[int, ...]) -> bool:
-        output = self._output(tf.constant(self.trial(shape).rows), shape, {})
+        trial = self.trial(shape)
+        output = self._output(tf.constant(trial.rows), trial.shape, {})
         return hasattr(output, tracing.ATTACHED_LOGITS)
 
-    def compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
+    def _compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
         widest_layer = max((layer.width(None) for layer in self.layers(shapes[0])), default=1)
         graph = tracing.Compiled(function, *shapes)
 
@@ -176,7 +176,9 @@ class KerasModel(RunnableModel):
             results = graph(*(tf.constant(batch, tf.float32) for batch in batches))
             return [np.asarray(memoryview(result)) for result in results]  # with no copy
 
-        return Reader(call, max(graph.widest(), widest_layer))
+        mask = getattr(shapes[0], "mask", None)  # The graph does not know a ragged batch's length.
+        steps = mask.shape[0] ** 2 if mask and mask.ragged else 1
+        return Reader(call, max(graph.widest(), widest_layer) * steps)
 
     def gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
         x = tf.convert_to_tensor(x)
@@ -190,7 +192,7 @@ class KerasModel(RunnableModel):
         layer = tracing.named_layers(self.given)[name]
         return np.asarray(layer.embeddings, np.float32) if isinstance(layer, _L.Embedding) else None
 
-    def _digests(self) -> Fingerprint:
+    def digests(self) -> Fingerprint:
         return digests(self.given)
 
     def stamp(self) -> bytes:
@@ -201,14 +203,10 @@ class KerasModel(RunnableModel):
         allowed = tf.config.experimental.tensor_float_32_execution_enabled()
         return bool(allowed and tf.config.list_physical_devices("GPU"))
 
-    def version_1_fingerprint(self) -> str:
-        """The fingerprint that files of format 1 hold."""
-        return version_1_fingerprint(self.given)
-
-    def version_1_layer(self, layer: Layer) -> Layer:
-        """`layer` as files of format 1 pooled it: channels first only if it says so itself."""
-        layout = getattr(tracing.named_layers(self.given)[layer.name], "data_format", None)
-        return replace(layer, channel_axis=0 if layout == "channels_first" else -1)
+    def leaves(self) -> dict[str, keras.Layer]:
+        """The layers by name, without the models that hold them."""
+        layers = tracing.named_layers(self.given)
+        return {name: it for name, it in layers.items() if not isinstance(it, keras.Model)}
 
     def version_1_head(self, shape: tuple[int, ...]) -> Head:
         """The head as files of format 1 read it."""

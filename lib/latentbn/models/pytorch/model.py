@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.utils._pytree import tree_map
 
 from latentbn.errors import InputError
-from latentbn.inputs.parts import LARGEST_EXACT, Packed, Slots
+from latentbn.inputs.parts import LARGEST_EXACT, Named, Packed, Slots
 from latentbn.models import trial as trials
 from latentbn.models.declared import Declared, declared_by
 from latentbn.models.heads import Ending, Head
@@ -22,7 +23,7 @@ from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
 from latentbn.models.pytorch import fingerprint, running
 from latentbn.models.pytorch.running import POOLINGS, Call, squashed
 from latentbn.models.runnable import Hook, RunnableModel
-from latentbn.models.trial import TRIAL_ROWS, Pass, Trial, trial_inputs
+from latentbn.models.trial import Examples, Pass, Trial
 
 # By the names of a module's classes, since other packages bring their own.
 _KINDS: dict[Kind, str] = {
@@ -69,16 +70,25 @@ def _is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not (tensor.is_complex() or tensor.is_nested)
 
 
+@contextmanager
+def _no_gradients() -> Iterator[None]:
+    """Outside inference mode, so that tensors which a module keeps can be differentiated later."""
+    with torch.inference_mode(False), torch.no_grad():
+        yield
+
+
 class TorchModel(RunnableModel):
     """Layers have the names of `named_modules()`. A reused module's second call is `name:2`, and
     a function such as `F.relu` that follows the module `name` is `name:relu`."""
 
     xp = torch
     packages = ("torch",)
-    channels_first = takes_first_output = True
+    channels_first = True
 
-    def __init__(self, given: nn.Module, head: str | int | None) -> None:
-        super().__init__(given, head)
+    def __init__(
+        self, given: nn.Module, head: str | int | None, examples: Examples | None = None
+    ) -> None:
+        super().__init__(given, head, examples)
         self.module = getattr(given, "_orig_mod", given)  # Hooks would make torch.compile retrace.
         if any(isinstance(part, torch.jit.ScriptModule) for part in self.module.modules()):
             raise InputError(
@@ -89,11 +99,10 @@ class TorchModel(RunnableModel):
         # Its fast path, which watching turns off, would hand us tensors of ragged rows.
         self._skips_padding = any(isinstance(it, nn.TransformerEncoder) for it in given.modules())
         self._recurs = any(isinstance(it, nn.RNNBase) for it in given.modules())
-        self._widest: dict[tuple[int, ...], int] = {}
         self._calls: dict[str, Call] = {}
         self._slots = running.slots_of(self.module)
 
-    def slots(self) -> Slots:
+    def _signature(self) -> Slots:
         return self._slots
 
     def declared(self) -> Declared:
@@ -112,22 +121,40 @@ class TorchModel(RunnableModel):
     def _detached(self, rows: torch.Tensor) -> torch.Tensor:
         return rows.clone()
 
-    def _call(self, x: torch.Tensor, shape: tuple[int, ...]) -> Callable[[], Any]:
-        """The module's call on copies of the batch, since its first layer may work in place."""
+    def _call_with(self, batch: Any) -> Callable[[], Any]:
+        """The module's call on copies of a tensor or its parts, since a layer may work in place."""
         like = self._first_float()
-        types = {"float32": like.dtype, "int64": torch.long, "bool": torch.bool}
-        if not isinstance(shape, Packed):
+        if not isinstance(batch, dict):
             dtype = torch.long if self._takes_tokens else like.dtype
-            return partial(self.module, x.to(like.device, dtype, copy=True))
-        split = shape.split(x, torch)
+            return partial(self.module, batch.to(like.device, dtype, copy=True))
         named = {
-            it.name: split[it.name].to(types[it.dtype]).clone().contiguous() for it in shape.parts
+            name: it.to(
+                like.device, like.dtype if it.is_floating_point() else it.dtype, copy=True
+            ).contiguous()
+            for name, it in batch.items()
         }
         whole = not self._slots.takes_others and not named.keys() & set(self._slots.names)
         unnamed = [named.pop(name) for name in sorted(filter(str.isdigit, named), key=int)]
         if whole:  # It has one argument for them all.
             return partial(self.module, named or tuple(unnamed))
         return partial(self.module, *unnamed, **named)
+
+    def _call(self, x: torch.Tensor, shape: tuple[int, ...]) -> Callable[[], Any]:
+        if not isinstance(shape, Packed):
+            return self._call_with(x)
+        parts = shape.batch(x, torch)
+        return self._call_with(
+            {p.name: parts[p.name].to(getattr(torch, p.dtype)) for p in shape.parts}
+        )
+
+    def plain_outputs(self, batch: np.ndarray | Named) -> list[np.ndarray]:
+        with _no_gradients():
+            call = self._call_with(tree_map(lambda it: torch.tensor(it.copy()), batch))
+            return [_numpy(it) for it in running.run(self.module, call)[0] if _is_plain(it)]
+
+    def _once(self, function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
+        with _no_gradients():
+            return _numpy(function(self.constant(rows)))
 
     def _scores(
         self, x: Any, shape: tuple[int, ...], hooks: Mapping[str, Hook], head: Head | None
@@ -153,15 +180,13 @@ class TorchModel(RunnableModel):
         scores = mark.before if mark and mark.before is not None else output
         return _float(scores).reshape(len(x), -1) if head else None
 
-    def _pass(self, shape: tuple[int, ...], rows: np.ndarray, as_released: bool = False) -> Pass:
+    def _pass(self, shape: tuple[int, ...], rows: np.ndarray) -> Pass:
         found, ran, types = {}, set[nn.Module](), set[torch.dtype]()
 
         def note(call: Call, output: torch.Tensor) -> None:
             module = self.module.get_submodule(call.path)
-            if as_released and call.function:
-                return
             # What computes a layer's weights, such as `weight_norm`, is no layer inside it.
-            if as_released or ".parametrizations." not in f".{call.path}":
+            if ".parametrizations." not in f".{call.path}":
                 self._calls[call.name] = call
                 is_block = any(part in ran for part in list(module.modules())[1:])
                 layer = _describe(call, module, tuple(output.shape), is_block)
@@ -170,26 +195,22 @@ class TorchModel(RunnableModel):
                 ran.add(module)
                 types.add(output.dtype)
 
-        with torch.inference_mode(False), torch.no_grad():
+        with _no_gradients():
             call = self._call(self.constant(rows), shape)
             outputs, widest = running.run(self.module, call, None, note, len(rows))
-        self._widest.setdefault(shape, widest)
         weights = chain(self.module.parameters(), self.module.buffers())
         half = any(dtype in _HALVES for dtype in types | {it.dtype for it in weights})
-        half = half or (self.rounds_coarsely() and not as_released)
-        return Pass(found, [_numpy(it) for it in outputs if _is_plain(it)], half)
+        return Pass(found, [_numpy(it) for it in outputs if _is_plain(it)], half, widest)
 
     def _embeds(self) -> bool:
         return any(isinstance(it, nn.Embedding | nn.EmbeddingBag) for it in self.module.modules())
 
-    def _first_pass(
-        self, shape: tuple[int, ...], rows: np.ndarray, as_released: bool = False
-    ) -> Pass:
+    def _first_pass(self, shape: tuple[int, ...], rows: np.ndarray) -> Pass:
         """A module that does not take the rows as measurements gets them as tokens."""
         errors: dict[bool, Exception] = {}
         for _ in range(1 if isinstance(shape, Packed) else 2):
             try:
-                return self._pass(shape, rows, as_released)
+                return self._pass(shape, rows)
             except (InputError, MemoryError):
                 raise
             except Exception as error:  # A module's own code can raise anything.
@@ -197,39 +218,26 @@ class TorchModel(RunnableModel):
                 self._takes_tokens ^= not isinstance(shape, Packed)
         raise errors.get(self._embeds() and not (rows % 1).any(), errors[self._takes_tokens])
 
-    def _passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
+    def passes(self, shape: tuple[int, ...], batches: Sequence[np.ndarray]) -> list[Pass]:
         passes = [self._first_pass(shape, batches[0])]
         passes += [self._pass(shape, rows) for rows in batches[1:]]
-        number, half = self.output_number or 0, passes[0].half_precision
+        number, half = self.output_number or 0, passes[0].coarse or self.rounds_coarsely()
         if len(passes) < 3 or number >= len(passes[0].outputs):
             return passes
         first, other, again = (one.outputs[number] for one in passes)
-        with torch.inference_mode(False), torch.no_grad():
+        with _no_gradients():
             plain, _ = running.run(self.module, self._call(self.constant(batches[1]), shape))
         # If reading its layers changes the output, that will come from a plain call of its own.
-        if trials.alike(first, again, half) and not trials.alike(
-            _numpy(plain[number]), other, half
-        ):
-            self._may_watch = False
+        changed = not trials.alike(_numpy(plain[number]), other, half)
+        self._may_watch = not (changed and trials.alike(first, again, half))
         return passes
 
-    def _made_up_response(self, shape: tuple[int, ...]) -> Trial:
-        device, takes_tokens = self._first_float().device.type, self._takes_tokens
-        if device == "cuda" and self._embeds():
-            raise RuntimeError("On a GPU, one made-up index would stop every later call too.")
-        try:
-            with torch.autocast(device, enabled=False):
-                first = self._first_pass(shape, trial_inputs(shape), as_released=True)
-                larger = self._pass(shape, trial_inputs(shape, TRIAL_ROWS + 1), as_released=True)
-        finally:
-            self._takes_tokens = takes_tokens
-        sizes = [
-            found.size
-            for name, found in first.layers.items()
-            if found.layer.has_weights and trials.batch_axis(name, first, larger) is not None
-            if list(self.module.get_submodule(self._calls[name].path).parameters())
-        ]
-        return Trial([], sizes, first.outputs, first.half_precision)
+    def embeds_on_gpu(self) -> bool:
+        """Whether one made-up index would stop every later call too."""
+        return self._first_float().is_cuda and self._embeds()
+
+    def own_precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self._first_float().device.type, enabled=False)
 
     def why_unreadable(self, name: str) -> str | None:
         if name not in dict(self.module.named_modules(remove_duplicate=False)):
@@ -239,9 +247,9 @@ class TorchModel(RunnableModel):
             "that holds it or follows it."
         )
 
-    def _ending(self, shape: tuple[int, ...], plain: Ending) -> Ending:
-        rows = self.trial(shape).rows
-        with torch.inference_mode(False), torch.no_grad():
+    def _ending(self, trial: Trial, plain: Ending) -> Ending:
+        rows, shape = trial.rows, trial.shape
+        with _no_gradients():
             call = self._call(self.constant(rows), shape)
             outputs, _ = running.run(self.module, call, n_watched=len(rows))
         output = outputs[self.output_number or 0]
@@ -251,31 +259,40 @@ class TorchModel(RunnableModel):
         usable = self._may_watch and mark.before is not None
         return ending.with_input(_numpy(mark.before) if usable else None)  # type: ignore[arg-type]
 
-    def compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
-        self.trial(shapes[0])
+    def _compiled(self, function: Callable[..., list[Any]], *shapes: tuple[int, ...]) -> Reader:
+        widest = self.trial(shapes[0]).widest
 
         def call(*batches: np.ndarray) -> list[np.ndarray]:
             if self._takes_tokens and ((batches[0] % 1).any() or batches[0].max() > LARGEST_EXACT):
                 raise ValueError(f"the module takes whole numbers up to {LARGEST_EXACT:,}")
             # Many modules squeeze their output, and so lose the axis of a batch of one.
             size = len(batches[0])
-            with torch.inference_mode(False), torch.no_grad():
+            with _no_gradients():
                 tensors = [
                     self.constant(np.repeat(b, 2, axis=0) if size == 1 else b) for b in batches
                 ]
                 return [_numpy(result)[:size] for result in function(*tensors)]
 
         # Every output is allocated anew, and large ones come slowly: so half as many inputs.
-        return Reader(call, 2 * self._widest[shapes[0]], in_threads=False)
+        return Reader(call, 2 * widest, in_threads=False)
 
     def in_threads(self) -> bool:
         # Autocast holds in the user's thread alone, and the switch for cuDNN in all of them.
         return not (self._recurs or torch.is_autocast_enabled(self._first_float().device.type))
 
+    @contextmanager
+    def differentiating(self) -> Iterator[None]:
+        # cuDNN differentiates a recurrent layer only in training mode. Its `flags` would also set
+        # TF32 in the older way, which PyTorch refuses once the user has set it in the newer.
+        cudnn, before = torch.backends.cudnn, torch.backends.cudnn.enabled
+        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as undo:
+            if self._recurs:
+                undo.callback(setattr, cudnn, "enabled", before)
+                cudnn.enabled = False
+            yield
+
     def gradient(self, function: Callable[[Any], Any], x: Any, weights: Any = None) -> Any:
-        # cuDNN differentiates a recurrent layer only in training mode.
-        without_cudnn = torch.backends.cudnn.flags(False) if self._recurs else nullcontext()
-        with torch.inference_mode(False), torch.enable_grad(), without_cudnn:
+        with self.differentiating():
             x = x.clone().requires_grad_()
             value = function(x)
             if not value.requires_grad:
@@ -297,18 +314,14 @@ class TorchModel(RunnableModel):
         module = self.module.get_submodule(self._calls[name].path)
         return _numpy(module.weight) if isinstance(module, nn.Embedding) else None
 
-    def _digests(self) -> Fingerprint:
-        return fingerprint.digests(self.module)
-
-    def difference(self, fitted: Fingerprint, shape: tuple[int, ...]) -> str | None:
-        own = self.fingerprint(shape)
-        if own.weights != fitted.weights:  # Release 0.2 took a `max_norm` embedding as it stood.
-            raw = fingerprint.digests(self.module, settled=False)
-            own = replace(own, weights=raw.weights, structure=raw.structure)
-        return fitted.difference(own)
+    def digests(self, settled: bool = True) -> Fingerprint:
+        return fingerprint.digests(self.module, settled)
 
     def stamp(self) -> bytes:
         return fingerprint.stamp(self.module)
 
     def rounds_coarsely(self) -> bool:
-        return self._first_float().is_cuda and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+        if not self._first_float().is_cuda or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+            return False
+        users = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+        return any(it.fp32_precision == "tf32" for it in users)
