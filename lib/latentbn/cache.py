@@ -106,6 +106,15 @@ def _numbered(number: int, task: Task) -> tuple[int, Arrays]:
     return number, task.function(*task.arguments)
 
 
+def _lone_worker() -> Any:
+    """The backend for a Dask cluster of one thread, whose work joblib would do here instead."""
+    backend, _ = joblib.parallel.get_active_backend()
+    if not hasattr(backend, "client") or backend.effective_n_jobs(-1) != 1:
+        return None
+    counting_two = type("OneWorker", (type(backend),), {"effective_n_jobs": lambda *_: 2})
+    return counting_two(client=backend.client)
+
+
 def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
     """The tasks' results. Missing ones are computed by joblib and stored as they arrive.
 
@@ -116,7 +125,9 @@ def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
     missing = [i for i in range(len(tasks)) if i not in results]
     entries_read.update(entries[i].name for i in results)
     if missing:
-        parallel = joblib.Parallel(return_as="generator_unordered", batch_size=1)
+        parallel = joblib.Parallel(
+            backend=_lone_worker(), return_as="generator_unordered", batch_size=1
+        )
         arriving: Iterator[Any] = parallel(joblib.delayed(_numbered)(i, tasks[i]) for i in missing)
         for number, arrays in progress(arriving, label, len(missing)):
             _store(entries[number], arrays)

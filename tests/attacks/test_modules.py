@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 
 import joblib
 import numpy as np
@@ -145,15 +146,29 @@ def test_both_frameworks_give_the_same_sweep_and_a_modules_is_cached(module, twi
 
 
 @pytest.mark.slow
-def test_a_module_from_a_file_is_attacked_on_dask(tmp_path, monkeypatch):
+def test_a_module_from_two_files_is_attacked_on_one_worker(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    (tmp_path / "net.py").write_text(BUILD, encoding="utf-8")
+    (tmp_path / "beside_net.py").write_text(BUILD, encoding="utf-8")
+    (tmp_path / "net.py").write_text("from beside_net import build", encoding="utf-8")
     arguments = f"{tmp_path / 'net.py'}:build", X[:340], X[340:], ["fgsm", "deepfool"]
-    serial = lb.sweep(*arguments, **GRID)
-    monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "cache"))
-    cluster = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
-    with distributed.Client(**cluster), joblib.parallel_config(backend="dask", n_jobs=-1):
-        pd.testing.assert_frame_equal(lb.sweep(*arguments, **GRID), serial)
+    cluster = {
+        "n_workers": 1,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with distributed.Client(**cluster) as client:  # Its worker starts without our folder.
+        serial = lb.sweep(*arguments, **GRID)
+        monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "cache"))
+        with joblib.parallel_config(backend="dask", n_jobs=-1):
+            pd.testing.assert_frame_equal(lb.sweep(*arguments, **GRID), serial)
+            assert client.cluster.scheduler.n_tasks >= 4
+            locked = torch.nn.Sequential(
+                torch.nn.Linear(6, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2)
+            )
+            locked.lock = threading.Lock()
+            with pytest.raises(lb.InputError, match=r"could not be sent to a worker.*pickle"):
+                lb.sweep(locked, *arguments[1:], **GRID)
 
 
 @pytest.mark.slow

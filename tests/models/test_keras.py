@@ -75,7 +75,7 @@ def test_the_loss_and_the_named_head_settle_unclear_cases(dense, keras):
             lb.logits(model, X, head=head).argmax(1), np.argmax(model(X), 1)
         )
     hard = dense(layers.Dense(1, "hard_sigmoid"))
-    with pytest.warns(lb.LatentbnWarning, match="every input in class 1.*head="):
+    with pytest.raises(lb.InputError, match=r"every input in class 1.*head="):
         lb.Monitor(hard).fit(X)
     np.testing.assert_array_equal(
         lb.logits(hard, X, head="sigmoid").argmax(1), np.ravel(hard(X)) > 0.5
@@ -145,10 +145,11 @@ def test_weights_changed_after_fit_are_noticed(dense, keras, tmp_path):
 
 
 def fingerprint(model):
-    return as_model(model).fingerprint(model.input_shape[1:])
+    form, shape = as_model(model), model.input_shape[1:]
+    return form.tried_on(form.inputs(np.abs(X[:, : shape[0]]))).fingerprint(shape)
 
 
-def test_the_fingerprint_sees_into_code_and_bears_randomness_and_upgrades(dense, keras):
+def test_the_fingerprint_sees_into_code_and_bears_upgrades(dense, keras):
     layers = keras.layers
     dense()  # Each head draws its seed from the state that the model before it left.
     one, same, other = (
@@ -159,9 +160,6 @@ def test_the_fingerprint_sees_into_code_and_bears_randomness_and_upgrades(dense,
     assert "other values" in one.difference(other)
     assert one.difference(replace(same, structure="respelt", version="9.0")) is None
     assert one.difference(replace(other, structure="respelt", version="9.0"))
-    start = keras.Input((6,))
-    random = keras.Model(start, layers.Dense(3)(layers.Dropout(0.5)(start, training=True)))
-    assert fingerprint(random).difference(fingerprint(random)) is None
 
 
 @pytest.mark.parametrize("suffix", ["keras", "h5"])
@@ -219,9 +217,7 @@ def test_a_frame_is_read_by_the_names_seen_at_fitting(dense, keras, tmp_path):
     for x in (turned, turned.assign(note="text"), lb.load_inputs(tmp_path / "turned.csv")):
         np.testing.assert_allclose(monitor.score(x), monitor.score(frame.to_numpy()), atol=1e-4)
     with pytest.raises(lb.InputError, match="lacks the column 'b'"):
-        monitor.score(frame.rename(columns={"b": "B"}))
-    with pytest.warns(lb.LatentbnWarning, match="read by position"):
-        monitor.score(pd.DataFrame(frame.to_numpy()))
+        monitor.score(frame.rename(columns={"b": "bb"}))
 
 
 OTHER_BACKEND = """

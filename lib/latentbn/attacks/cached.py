@@ -1,5 +1,7 @@
 """Attacked inputs, computed in cached chunks."""
 
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,6 @@ CHUNK_IMAGES, SLOW_CHUNK_IMAGES = 200, 50
 SLOW_IN_ART = ("cwlinf", "cwl2", "deepfool")
 # Raise one of our attack classes' number whenever its results change. The others stay cached.
 REVISIONS = {"cwl2": 2, "deepfool": 2}
-_latest: dict[str, Any] = {}  # An attacker traces its graphs once, so the next chunk reuses it.
 
 
 def attack_plan(attacks: Any) -> dict[str, dict[str, Any]]:
@@ -33,20 +34,29 @@ def attack_plan(attacks: Any) -> dict[str, dict[str, Any]]:
     return {name: dict(settings or {}) for name, settings in plan.items()}
 
 
+@dataclass(frozen=True)
+class _Setup:
+    """What an attacker is made from. Two with one `key` give the same attacker."""
+
+    key: str
+    arguments: tuple[Any, ...] = field(compare=False)
+
+
+@lru_cache(maxsize=1)  # An attacker traces its graphs once, so the next chunk reuses it.
+def _attacker(setup: _Setup) -> Any:
+    from latentbn.attacks.attack import Attacker
+
+    model, name, x, settings = setup.arguments
+    form = runnable_form(model, settings.pop("head", None))
+    inputs = form.inputs(x)
+    return Attacker(name, form.tried_on(inputs), inputs.shape, **settings)
+
+
 def _attack_chunk(
     model: Portable, name: str, x: np.ndarray, settings: dict[str, Any], *_revision: int
 ) -> Arrays:
-    from latentbn.attacks.attack import Attacker
-
-    key = key_of([model, id(model.load()), name, x.shape[1:], settings])
-    if not (attacker := _latest.get(key)):
-        given = dict(settings)
-        form = runnable_form(model.load(), given.pop("head", None))
-        inputs = form.inputs(x)
-        attacker = Attacker(name, form.tried_on(inputs), inputs.shape, **given)
-        _latest.clear()
-        _latest[key] = attacker
-    return {"x": attacker(x)}
+    key = key_of([model, id(loaded := model.load()), name, x.shape[1:], settings])
+    return {"x": _attacker(_Setup(key, (loaded, name, x, dict(settings))))(x)}
 
 
 def attacked_images(

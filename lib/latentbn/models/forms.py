@@ -4,24 +4,26 @@ No framework is imported that is not in use.
 """
 
 import hashlib
+import os
+import pickle
 import re
 import runpy
 import sys
 import tempfile
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
+import cloudpickle
 import pandas as pd
 from numpy.typing import ArrayLike
 from typing_extensions import TypeAliasType
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
-from latentbn.models import responses
 from latentbn.models.heads import read_head
 from latentbn.models.protocol import Model, digest
 from latentbn.models.runnable import RunnableModel
@@ -107,7 +109,17 @@ def call_code(path: str | PathLike) -> Any:
         raise InputError(f"Running {path} raised {quoted(error)}.") from error
     if found is None:
         raise InputError(f"{file} has no function {name!r} that returns something.")
+    _send_along(folder)
     return found
+
+
+def _send_along(folder: str) -> None:
+    """Let a model's pickle hold the code of the modules in `folder`, which workers do not have."""
+    for name, module in list(sys.modules.items()):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
+        beside = file.startswith(f"{folder}{os.sep}{name.partition('.')[0]}")
+        if beside and "site-packages" not in file and not name.startswith("latentbn"):
+            cloudpickle.register_pickle_by_value(module)
 
 
 def open_model(model: Any) -> Any:
@@ -150,8 +162,37 @@ class HeldModel:
         """The model as it was given."""
         return self.model
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An error while Dask packs or unpacks a task would leave us waiting. One in a task returns.
+        try:
+            return SentModel, (self.identity, cloudpickle.dumps(self.model))
+        except Exception as error:  # A model can hold anything.
+            return SentModel, (self.identity, None, quoted(error))
 
-Portable = PortableModel | HeldModel
+
+@dataclass(frozen=True)
+class SentModel:
+    """A `HeldModel` at a worker: its pickle, or the `problem` in making one."""
+
+    identity: str
+    content: bytes | None = field(repr=False)
+    problem: str = ""
+
+    def load(self) -> Any:
+        """The model, unpickled once per process."""
+        try:
+            if self.content is not None:
+                return _unpickled(self.content)
+        except Exception as error:  # Its classes may not be there.
+            return replace(self, content=None, problem=quoted(error)).load()
+        raise InputError(
+            f"The model could not be sent to a worker: {self.problem}. Give it as a Keras file or "
+            "as file.py:function, install its code on the workers, or use no cluster."
+        )
+
+
+Portable = PortableModel | HeldModel | SentModel
+_unpickled = lru_cache(maxsize=1)(pickle.loads)
 
 
 @lru_cache(maxsize=2)
@@ -180,9 +221,7 @@ def portable(model: Any, x: Any = None) -> Portable:
     form = as_model(model, x=x)
     inputs = form.inputs(x)
     form = form.tried_on(inputs)
-    known_by = astuple(form.fingerprint(inputs.shape))[:-1]
-    if isinstance(form, RunnableModel):
-        trial = form.trial(inputs.shape)
-        known_by += (responses.values(form, trial), responses.slopes(form, trial))
-    packages = form.packages if isinstance(form, RunnableModel) else ()
-    return HeldModel(digest(known_by), model, packages)
+    known_by = astuple(replace(form.fingerprint(inputs.shape), rows=None))
+    if not isinstance(form, RunnableModel):
+        return HeldModel(digest(known_by), model)
+    return HeldModel(digest(known_by, form.response(inputs.shape)), model, form.packages)

@@ -1,5 +1,6 @@
 """What a model does on a few rows, as numbers that rounding moves little and other code much."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from latentbn.inputs.parts import as_array
 from latentbn.models.heads import Head
 from latentbn.models.protocol import Probe
-from latentbn.models.trial import Trial
+from latentbn.models.trial import Pass, Trial
 
 if TYPE_CHECKING:
     from latentbn.models.runnable import RunnableModel
@@ -25,10 +26,10 @@ def relative(output: np.ndarray, sizes: list[float], most: int) -> tuple[float, 
     return tuple(np.concatenate([logarithms, some / largest]).round(5).tolist())
 
 
-def values(model: "RunnableModel", trial: Trial) -> tuple[float, ...]:
+def values(found: Pass, output: int = 0, without: Collection[str] = ()) -> tuple[float, ...]:
     """The size of each weighted layer's output, and the model's output."""
-    sizes = [trial.larger.layers[it.name].size for it in trial.layers if it.has_weights]
-    return relative(trial.larger.outputs[model.output_number or 0], sizes, N_OUTPUTS)
+    sizes = [it.size for n, it in found.layers.items() if it.layer.has_weights and n not in without]
+    return relative(found.outputs[output], sizes, N_OUTPUTS)
 
 
 def uneven_weights(n_rows: int, width: int) -> np.ndarray:

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import zip_longest
 from typing import Any, Self
@@ -289,6 +289,13 @@ class RunnableModel(Model):
         plain = Ending(outputs[number], tolerance=0.02 if trial.first.coarse else 1e-4)
         return self._endings.setdefault(trial.shape, self._ending(trial, plain))
 
+    def response(self, shape: tuple[int, ...]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """A summary of its values, and one of its gradients, on the rows that it is tried on."""
+        trial = self.trial(shape)
+        untrusted = trial.larger.layers.keys() - trial.places.keys()
+        values = responses.values(trial.larger, self.output_number or 0, untrusted)
+        return values, responses.slopes(self, trial)
+
     def fingerprint(self, shape: tuple[int, ...]) -> Fingerprint:
         return self._fingerprint
 
@@ -304,8 +311,10 @@ class RunnableModel(Model):
             # A fitted object is later tried on these rows, so they must show the same layers.
             if len(trial.rows) == FIRST_ROWS and set(self.layers(own.shape)) <= set(trial.layers):
                 tolerance = trials.COARSE_TOLERANCE if trial.first.coarse else trials.TOLERANCE
-                response = responses.values(twin, trial), tolerance, responses.slopes(twin, trial)
-                return Fingerprint(*astuple(found)[:4], *response, rows)
+                response, slopes = twin.response(own.shape)
+                return replace(
+                    found, response=response, tolerance=tolerance, slopes=slopes, rows=rows
+                )
         return found
 
     def difference(self, fitted: Fingerprint, shape: tuple[int, ...]) -> str | None:
