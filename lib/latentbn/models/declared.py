@@ -34,7 +34,7 @@ def _class_names(settings: dict[str, Any]) -> list[str] | None:
 
 
 def _image_shape(settings: dict[str, Any]) -> tuple[int, ...] | None:
-    if np.shape(settings.get("input_size")) == (3,):
+    if np.shape(settings.get("input_size", ())) == (3,):
         return tuple(settings["input_size"])
     if np.shape(size := settings.get("image_size", ())) not in ((), (2,)):
         return None

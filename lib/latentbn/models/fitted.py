@@ -240,7 +240,7 @@ def _warn_if_padded_otherwise(model: RunnableModel, inputs: Inputs, fitted: Any)
     now, before = (
         f"to {own.mask.shape[0]} steps"
         + (" on the left" if shape.padding(rows)[:, 0].any() else "")
-        for own, (shape, rows) in ((inputs.shape, new), (fitted, old))
+        for own, (shape, rows) in ((new[0], new), (fitted, old))
     )
     if now != before and (model.is_moved_by_padding(*new) or model.is_moved_by_padding(*old)):
         warn(

@@ -54,7 +54,7 @@ def slopes(model: "RunnableModel", trial: Trial) -> tuple[float, ...]:
     Neither slope depends on which of several equal pixels a pooling picks. The last layer with
     weights counts beside the output, which may be saturated.
     """
-    probes = [*[Probe(it) for it in trial.layers if it.has_weights][-1:], Head()]
+    probes: list[Any] = [*[Probe(it) for it in trial.layers if it.has_weights][-1:], Head()]
 
     def scores(x: Any) -> Any:
         return model.xp.concatenate(model.read(x, trial.shape, probes), 1)

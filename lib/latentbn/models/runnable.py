@@ -182,7 +182,7 @@ class RunnableModel(Model):
                 found = self._tried(shape, own.rows if own and like else None)
             if isinstance(shape, Packed) and shape.mask:
                 found = found.for_steps(
-                    shape.mask.shape[0], trials.n_steps_of(found.shape, found.rows)
+                    shape.mask.shape[0], trials.n_steps_of(found.shape, found.rows) or 1
                 )
             self._trials[shape] = found
         return self._trials[shape]
@@ -222,6 +222,7 @@ class RunnableModel(Model):
 
     def require_own_output(self, inputs: Inputs) -> None:
         """Refuse inputs unless we get what a plain call gives for a few of them as they came."""
+        given: Any
         start, given = inputs.as_given or (0, inputs.stored[:GIVEN_ROWS])
         n_rows = len(next(iter(given.values())) if isinstance(given, dict) else given)
         rows = replace(inputs, index=None).values(slice(start, start + n_rows))
@@ -354,7 +355,7 @@ class RunnableModel(Model):
         """
         shape, xp, called = shape or tuple(x.shape[1:]), self.xp, set()
         places, raw_hooks = self.trial(shape).places, raw_hooks or {}
-        real = shape.is_real(x, xp) if isinstance(shape, Packed) else None
+        real: Any = shape.is_real(x, xp) if isinstance(shape, Packed) else None
         lengths = shape.lengths(x, xp) if isinstance(shape, Packed) else None
         if lengths is not None:
             real, filler = (
@@ -426,7 +427,8 @@ class RunnableModel(Model):
 
         layers = [probe.layer for probe in probes if isinstance(probe, Probe)]
         hooks = {layer.name: partial(keep, layer.name) for layer in layers}
-        head, *others = [*dict.fromkeys(it for it in probes if isinstance(it, Head))] or [None]
+        heads: list[Any] = [*dict.fromkeys(it for it in probes if isinstance(it, Head))]
+        head, *others = heads or [None]
         scores = {head: self.forward(x, hooks, head, shape, raw_hooks)}
         scores |= {other: self.forward(x, {}, other, shape) for other in others}
         return [scores[p] if isinstance(p, Head) else found[i] for i, p in enumerate(probes)]

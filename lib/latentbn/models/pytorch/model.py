@@ -323,5 +323,6 @@ class TorchModel(RunnableModel):
     def rounds_coarsely(self) -> bool:
         if not self._first_float().is_cuda or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
             return False
-        users = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+        backends: Any = torch.backends
+        users = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
         return any(it.fp32_precision == "tf32" for it in users)
