@@ -119,9 +119,8 @@ from latentbn.study.experiments.detection import (
     TRIAL_SPLITS as TRIAL_SPLITS,
     Detection as Detection,
     Detectors as Detectors,
-    false_alarms as false_alarms,
     mean_auroc as mean_auroc,
-    simulated_readings as simulated_readings,
+    trial_p_value as trial_p_value,
     with_intervals as with_intervals,
 )
 from latentbn.study.experiments.ranking import churn_rankings as churn_rankings

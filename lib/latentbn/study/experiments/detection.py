@@ -16,7 +16,7 @@ from latentbn.attacks.cached import attacked_images
 from latentbn.models.forms import as_model, portable
 from latentbn.models.layers import select_layers
 from latentbn.models.tap import Probes
-from latentbn.monitor.comparison import MAX_REFERENCE_INPUTS, Readings, split_p_values, tested_rows
+from latentbn.monitor.comparison import Readings, split_p_values, tested_rows
 from latentbn.monitor.nodes import excess, version_1_nodes
 from latentbn.monitor.surprise import batch_p_value
 from latentbn.progress import progress
@@ -36,7 +36,6 @@ MAX_ATTACKED, MAX_DESIGN_IMAGES, MAX_SHIFTED = 4_000, 600, 1_000
 DESIGN_SIZE, N_BATCHES, N_RESAMPLES = 20, {"quick": 20, "paper": 100}, 200
 TRIAL_SPLITS = 400  # Fewer than `compare` draws: as valid, a little less powerful, and quicker.
 OURS, FEWER_NODES = "monitor", "monitor, fewer nodes"
-SIMULATED_WIDTH = 32
 Form = tuple[str, str]  # a baseline, and one way to set it up
 
 CONFIDENT = "cwl2, confidence 20"
@@ -134,31 +133,6 @@ def with_intervals(resampled: pd.DataFrame) -> pd.DataFrame:
 def trial_p_value(pool: Readings, size: int) -> float:
     """The p-value of `compare` for the first `size` inputs of `pool` against the rest."""
     return split_p_values(tested_rows(pool), size, TRIAL_SPLITS, bound_tail=False).min()
-
-
-def simulated_readings(shares: Sequence[float], n_inputs: int) -> Readings:
-    """Of a made-up classifier with heavy-tailed activations, whose classes have these shares."""
-    rng = np.random.default_rng(0)
-    centres = rng.normal(size=(len(shares), SIMULATED_WIDTH)).astype(np.float32)
-    classes = rng.choice(len(shares), 2 * n_inputs, p=np.divide(shares, np.sum(shares)))
-    hidden = (
-        centres[classes] + rng.standard_t(3, (len(classes), SIMULATED_WIDTH)).astype(np.float32) / 2
-    )
-    logits = hidden @ centres.T - np.square(centres).sum(axis=1) / 2
-    saved = lb.Activations({"hidden": np.maximum(hidden, 0)}, logits)
-    return lb.Monitor(None).fit(saved[:n_inputs]).readings(saved[n_inputs:])
-
-
-def false_alarms(clean: Readings, sizes: Sequence[tuple[int, int]], n_trials: int) -> pd.DataFrame:
-    """The shares rejected at the 5% and 1% levels, per (batch, calibration) size that fits."""
-    rng, rows = np.random.default_rng(0), {}
-    for size, n_calibration in progress(sizes, "false alarms"):
-        total = size + min(n_calibration, MAX_REFERENCE_INPUTS)  # `calibrate` keeps a random part.
-        if total <= len(clean):
-            pools = (clean[rng.choice(len(clean), total, False)] for _ in range(n_trials))
-            found = np.array([trial_p_value(pool, size) for pool in pools])
-            rows[size, n_calibration] = {f"at {a:.0%}": np.mean(found <= a) for a in (0.05, 0.01)}
-    return pd.DataFrame(rows).T.rename_axis(["batch", "calibration"])
 
 
 @dataclass(frozen=True)
