@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import latentbn as lb
+from latentbn.inputs.parts import Packed
 
 torch = pytest.importorskip("torch", reason='needs PyTorch: pip install ".[torch]"')
 nn, data = torch.nn, torch.utils.data
@@ -82,6 +83,11 @@ def test_every_container_gives_the_modules_own_logits(text, tmp_path):
     for x in containers:
         np.testing.assert_allclose(lb.logits(text, x), expected, atol=1e-5)
         np.testing.assert_allclose(bn.features(x), bn.features(NAMED), atol=1e-4)
+
+
+def test_parts_as_release_0_2_stored_them_are_todays(text):
+    stored = [["input_ids", [12], "int64", None], ["attention_mask", [12], "int64", 0]]
+    assert Packed(stored) == lb.Abstraction(text, n_features=1).fit(NAMED).input_shape_
 
 
 def test_no_part_is_dropped_in_silence(text):

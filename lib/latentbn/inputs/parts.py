@@ -51,9 +51,8 @@ class Packed(tuple[int, ...]):
     parts: tuple[InputPart, ...]
 
     def __new__(cls, parts: Iterable[Sequence[Any]]) -> Self:
-        own = tuple(
-            InputPart._make(tuple(v) if isinstance(v, list) else v for v in p) for p in parts
-        )
+        stored: Any = ([tuple(v) if isinstance(v, list) else v for v in part] for part in parts)
+        own = tuple(InputPart(*part) for part in stored)
         packed = super().__new__(cls, [sum(math.prod(part.shape) for part in own)])
         packed.parts = own
         return packed
