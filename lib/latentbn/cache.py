@@ -29,7 +29,6 @@ STAGE_PACKAGES = {
     "extractors": ("numpy", "scipy", "sklearn"),
     "features": ("numpy",),
 }
-entries_read: set[str] = set()  # the names of those that this process found in the cache
 
 
 def user_folder(variable: str, default_name: str) -> Path:
@@ -123,7 +122,6 @@ def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
     entries = [task.entry() for task in tasks]
     results = {i: arrays for i, entry in enumerate(entries) if (arrays := _stored(entry))}
     missing = [i for i in range(len(tasks)) if i not in results]
-    entries_read.update(entries[i].name for i in results)
     if missing:
         parallel = joblib.Parallel(
             backend=_lone_worker(), return_as="generator_unordered", batch_size=1

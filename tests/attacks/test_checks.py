@@ -3,14 +3,12 @@ import pytest
 
 import latentbn as lb
 from latentbn.attacks import ATTACKS
-from latentbn.attacks.attack import Attacker
 from latentbn.attacks.cached import attacked_images
 from latentbn.models.forms import portable
 
 pytestmark = pytest.mark.filterwarnings("error::latentbn.errors.LatentbnWarning")
 W = np.array([1.0, -0.5, 0.25, 2.0], "float32")
 X = np.random.default_rng(0).uniform(0.4, 0.6, (12, 4)).astype("float32")
-BATCHED = ["cwlinf", "cwl2", "deepfool"]
 
 
 @pytest.fixture(scope="module")
@@ -38,30 +36,13 @@ def short(name):
         ("pgdlinf", {"eps_step": -1}),
         ("pgdlinf", {"norm": 0}),
         ("deepfool", {"max_iter": 2.5}),
+        ("deepfool", {"candidates": 1}),
         ("cwl2", {"confidence": np.nan}),
     ],
 )
 def test_senseless_settings_are_refused_by_name(linear, name, settings):
     with pytest.raises(lb.InputError, match=f"(?i){next(iter(settings))}"):
         lb.attack(name, linear, X, **settings)
-
-
-@pytest.mark.parametrize("name", BATCHED)
-def test_batched_attacks_keep_arts_contract(linear, name):
-    method = Attacker(name, linear, (4,)).method
-    labels = np.arange(12) % 2
-    expected = method.generate(X, np.eye(2)[labels])
-    assert not np.array_equal(expected, method.generate(X))
-    for form in labels, labels[:, None]:
-        np.testing.assert_array_equal(method.generate(X, form), expected)
-    changes = {"cwlinf": {"eps": 0.02}, "cwl2": {"confidence": 2.0}, "deepfool": {"batch_size": 5}}
-    method.set_params(**changes[name])
-    np.testing.assert_array_equal(method.generate(X), lb.attack(name, linear, X, **changes[name]))
-    for wrong in {"max_iter": 0}, {"batch_size": -1}, {"targeted": True}:
-        with pytest.raises(ValueError, match=next(iter(wrong))):
-            type(method)(method.estimator).set_params(**wrong)
-    with pytest.raises(ValueError, match="max_iter"):
-        type(method)(method.estimator, max_iter=0)
 
 
 @pytest.mark.parametrize("name", ATTACKS)

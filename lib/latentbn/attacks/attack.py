@@ -68,7 +68,10 @@ class Attacker:
         fast, self.clip_values = implementation == "fast", clip_values
         self.bounds = as_bounds(clip_values, shape)
         if clip_values is None and (name == "cwl2" or (name == "cwlinf" and not fast)):
-            raise InputError(batched.NEEDS_BOUNDS)
+            raise InputError(
+                "This Carlini-Wagner attack searches between the lowest and the highest value, so "
+                "it needs clip_values. Pass the range that inputs can have."
+            )
         # Without bounds, only the first inputs tell whether the default sizes suit them.
         self._unchecked: tuple[str, dict[str, Any]] | None = name, settings
         form = self.form = runnable_form(model)

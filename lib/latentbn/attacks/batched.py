@@ -1,61 +1,37 @@
 """Our own forms of ART's attacks: DeepFool, both Carlini-Wagner attacks, and both PGDs."""
 
 import hashlib
-from abc import abstractmethod
+import warnings
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from latentbn.attacks.checks import require_settings
-from latentbn.attacks.gradients import Gradients
-from latentbn.errors import InputError, require_count
 from latentbn.inputs.arrays import spans
-from latentbn.inputs.labels import as_labels
 
-# isort: split
-from art.attacks.attack import EvasionAttack
-from art.attacks.evasion import ProjectedGradientDescent
+with warnings.catch_warnings():
+    warnings.filterwarnings("ignore", "PyTorch not found")
+    from art.attacks.evasion import ProjectedGradientDescent
 
 TINY = np.float32(1e-12)
-NEEDS_BOUNDS = (
-    "This Carlini-Wagner attack searches between the lowest and the highest value, so it needs "
-    "clip_values. Pass the range that inputs can have."
-)
 
 
-class BatchedAttack(EvasionAttack):
+@dataclass
+class BatchedAttack(ABC):
     """An untargeted attack that treats each input of a batch on its own."""
 
-    attack_params = [*EvasionAttack.attack_params, "max_iter", "batch_size", "targeted"]  # noqa: RUF012
-    _estimator_requirements = (Gradients,)
+    estimator: Any  # an ART classifier with the methods of `Gradients`
 
-    def __init__(self, classifier: Gradients, max_iter: int, batch_size: int) -> None:
-        super().__init__(estimator=classifier)
-        self.max_iter, self.batch_size = max_iter, batch_size
-        BatchedAttack._check_params(self)
-
-    def _check_params(self) -> None:
-        require_settings({"max_iter": self.max_iter, "batch_size": self.batch_size})
-        if self.targeted:
-            raise InputError("This attack is untargeted. For a targeted one, use ART's own class.")
-
-    def _bounds(self) -> list[Any]:
-        """The lowest and highest values: two numbers, or two rows like a flattened input."""
-        bounds = self.estimator.clip_values
-        shape = self.estimator.input_shape
-        return [
+    def generate(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Move each input away from its one-hot label."""
+        bounds, shape = self.estimator.clip_values, self.estimator.input_shape
+        self.low, self.high = (
             np.broadcast_to(bound, shape).ravel() if np.ndim(bound) else np.float32(bound)
             for bound in ((-np.inf, np.inf) if bounds is None else bounds)
-        ]
-
-    def generate(self, x: np.ndarray, y: np.ndarray | None = None, **kwargs: Any) -> np.ndarray:
-        """Move each input away from its class number or one-hot label; by default the predicted."""
-        self.low, self.high = self._bounds()
-        classes = self.estimator.nb_classes
-        labels = self.estimator.predict(x).argmax(axis=1) if y is None else y
-        y = np.eye(classes, dtype=np.float32)[as_labels(labels, len(x), classes)]
+        )
         rows = x.reshape(len(x), -1).astype(np.float32)
-        parts = spans(len(x), self.batch_size)
+        parts = spans(len(x), self.batch_size)  # type: ignore[attr-defined]
         return np.concatenate([self._attack(rows[s], y[s]) for s in parts]).reshape(x.shape)
 
     @abstractmethod
@@ -80,6 +56,7 @@ class _Adam:
         return first / (np.sqrt(self.second[rows] / (1 - self.SECOND_DECAY**self.steps)) + TINY)
 
 
+@dataclass
 class BatchedDeepFool(BatchedAttack):
     """Step to the nearest linearised boundary, and drop each input once it has crossed.
 
@@ -88,22 +65,14 @@ class BatchedDeepFool(BatchedAttack):
     goes `step_share` of the way.
     """
 
-    OVERSHOOT, FAR_SHARE = 1.02, 0.5
+    OVERSHOOT = 1.02
     NEAR = 1.0  # in logits
     CLEARANCE = 1e-3  # in logits, so that rounding in another batch cannot undo the flip
 
-    def __init__(
-        self,
-        classifier: Gradients,
-        max_iter: int = 100,
-        batch_size: int = 64,
-        candidates: int = 10,  # as in ART's DeepFool
-        step_share: float = FAR_SHARE,
-    ) -> None:
-        super().__init__(classifier, max_iter, batch_size)
-        require_count("candidates", candidates, 2)
-        require_settings({"step_share": step_share})
-        self.candidates, self.step_share = candidates, step_share
+    max_iter: int = 100
+    batch_size: int = 64
+    candidates: int = 10  # as in ART's DeepFool
+    step_share: float = 0.5
 
     def _usable(self, gradients: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The gradients without the pixels that are at their limit, and their lengths."""
@@ -138,6 +107,7 @@ class BatchedDeepFool(BatchedAttack):
         return moved
 
 
+@dataclass
 class BatchedCarliniL2(BatchedAttack):
     """Minimise ||d||^2 + c max(margin + confidence, 0) by Adam in tanh space.
 
@@ -147,24 +117,10 @@ class BatchedCarliniL2(BatchedAttack):
 
     CONSTANT_FACTOR = 1.2
     MAX_RATE, FINAL_RATE_SHARE, MAX_INSET, FIRST_DECAY = 0.5, 0.1, 0.05, 0.5
-    attack_params = [*BatchedAttack.attack_params, "confidence"]  # noqa: RUF012
 
-    def __init__(
-        self,
-        classifier: Gradients,
-        confidence: float = 0.1,
-        max_iter: int = 26,
-        batch_size: int = 64,
-    ) -> None:
-        super().__init__(classifier, max_iter, batch_size)
-        self.confidence = confidence
-        self._check_params()
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        require_settings({"confidence": self.confidence})
-        if self.estimator.clip_values is None:
-            raise InputError(NEEDS_BOUNDS)
+    confidence: float = 0.1
+    max_iter: int = 26
+    batch_size: int = 64
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         span = self.high - self.low
@@ -202,6 +158,7 @@ class BatchedCarliniL2(BatchedAttack):
         return best
 
 
+@dataclass
 class BatchedCarliniLInf(BatchedAttack):
     """Projected Adam on the margin within an L-infinity ball, until the confidence is reached.
 
@@ -209,23 +166,11 @@ class BatchedCarliniLInf(BatchedAttack):
     """
 
     FIRST_RATE, LAST_RATE = 0.3, 0.05  # as shares of eps
-    attack_params = [*BatchedAttack.attack_params, "eps", "confidence"]  # noqa: RUF012
 
-    def __init__(
-        self,
-        classifier: Gradients,
-        eps: float = 0.1,
-        confidence: float = 0.1,
-        max_iter: int = 20,
-        batch_size: int = 64,
-    ) -> None:
-        super().__init__(classifier, max_iter, batch_size)
-        self.eps, self.confidence = eps, confidence
-        self._check_params()
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        require_settings({"eps": self.eps, "confidence": self.confidence})
+    eps: Any = 0.1  # a number, or an array like an input
+    confidence: float = 0.1
+    max_iter: int = 20
+    batch_size: int = 64
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         eps = np.ravel(self.eps) if np.ndim(self.eps) else self.eps
@@ -242,6 +187,7 @@ class BatchedCarliniLInf(BatchedAttack):
         return moved
 
 
+@dataclass
 class DampedPGDL2(BatchedAttack):
     """L2 PGD as in ART 1.8 of 2021, which divides a gradient by its length plus 1e-7.
 
@@ -250,13 +196,11 @@ class DampedPGDL2(BatchedAttack):
     """
 
     DAMPING, CRAWL = 1e-7, 1e-5  # the second as a share of a full step
-    attack_params = [*BatchedAttack.attack_params, "eps", "eps_step"]  # noqa: RUF012
 
-    def __init__(
-        self, classifier: Gradients, eps: float, eps_step: float, max_iter: int, batch_size: int
-    ) -> None:
-        super().__init__(classifier, max_iter, batch_size)
-        self.eps, self.eps_step = eps, eps_step
+    eps: float
+    eps_step: float
+    max_iter: int
+    batch_size: int
 
     def _attack(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         moved, active = x.copy(), np.arange(len(x))

@@ -25,8 +25,8 @@ _NO_GRADIENT = (
 def require_settings(settings: Mapping[str, Any], may_be_unbounded: bool = False) -> None:
     """Refuse counts below 1, and sizes that are negative or no numbers."""
     for name, value in settings.items():
-        if name in ("max_iter", "batch_size"):
-            require_count(name, value)
+        if name in ("max_iter", "batch_size", "candidates"):
+            require_count(name, value, 2 if name == "candidates" else 1)
         elif name in ("eps", "eps_step", "step_share", "confidence"):
             values = as_array(value)
             fine = values.dtype.kind in "iuf" and (name == "confidence" or (values >= 0).all())

@@ -84,9 +84,6 @@ def runnable_form(model: Any, head: str | int | None = None) -> Any:
     return as_model(model, head)
 
 
-keras_form = runnable_form
-
-
 def names_code(model: Any) -> bool:
     """Whether `model` is a path that names a Python file, with or without a function."""
     return isinstance(model, str | PathLike) and bool(re.search(r"\.py(:\w*)?$", str(model)))

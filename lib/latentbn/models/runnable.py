@@ -13,7 +13,7 @@ import numpy as np
 from latentbn.errors import InputError, NoGradientError, RejectedError, spelt, warn
 from latentbn.inputs.arrays import ALL, GIVEN_ROWS, Inputs, Shape, as_inputs
 from latentbn.inputs.files import other_reading
-from latentbn.inputs.parts import Named, Packed, Slots
+from latentbn.inputs.parts import Named, Packed, Slots, as_array
 from latentbn.models import earlier, responses, trial as trials
 from latentbn.models.heads import Ending, Head
 from latentbn.models.layers import BATCH_FIRST
@@ -231,7 +231,7 @@ class RunnableModel(Model):
             return
         try:
             own = self._plain_output(given).reshape(n_rows, -1)
-            ours = self._once(lambda x: self.forward(x, {}, Head(), inputs.shape), rows)
+            ours = as_array(self.forward(self.constant(rows), {}, Head(), inputs.shape))
         except Exception:  # Reading will name the row that the model rejects.
             return
         if not trials.alike(own, ours, self.trial(inputs.shape).first.coarse):
@@ -240,10 +240,6 @@ class RunnableModel(Model):
                 "holds them, in float32 with seven digits. Centre or rescale large values, such as "
                 "times, before they reach the model."
             )
-
-    @abstractmethod
-    def _once(self, function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
-        """A function of a batch, with no compiling."""
 
     def is_moved_by_padding(self, shape: Packed, rows: np.ndarray) -> bool:
         """Whether the most padded of a few inputs with a mask gets another output without it."""

@@ -62,7 +62,8 @@ class Activations:
             raise InputError(f"Each array needs one row per input, but the rows are: {lengths}.")
 
     def _named(self) -> list[tuple[str, Any]]:
-        return [*self.layers.items(), *[("logits", self.logits)] * (self.logits is not None)]
+        named = list(self.layers.items())
+        return named if self.logits is None else [*named, ("logits", self.logits)]
 
     def __len__(self) -> int:
         return len(next(iter(self.layers.values())))

@@ -17,7 +17,6 @@ from latentbn.drawing import (
 from latentbn.inputs.images import channels_last as channels_last
 from latentbn.models.forms import (
     as_model as as_model,
-    keras_form as keras_form,
     open_model as open_model,
     portable as portable,
 )

@@ -71,6 +71,6 @@ def digests(model: keras.Model) -> Fingerprint:
     padded = any(
         isinstance(x, keras.layers.Masking) or getattr(x, "mask_zero", False) for x in layers
     )
-    masks = [x.supports_masking for x in layers if getattr(x, "return_sequences", False)] * padded
-    structure = digest(_structure(model), sorted(masks))
+    masks = [x.supports_masking for x in layers if getattr(x, "return_sequences", False)]
+    structure = digest(_structure(model), sorted(masks) if padded else [])
     return Fingerprint("a Keras model", keras.__version__, weights, structure)

@@ -72,7 +72,7 @@ class KerasModel(RunnableModel):
         return Slots(names, len(names), len(names), takes_others=False)
 
     def constant(self, array: np.ndarray) -> Any:
-        return array
+        return tf.constant(array, tf.float32)
 
     def _arguments(self, batch: Any) -> Any:
         """An array or a dict of parts, as the model is called with it."""
@@ -91,9 +91,6 @@ class KerasModel(RunnableModel):
     def plain_outputs(self, batch: np.ndarray | Named) -> list[np.ndarray]:
         given = self._arguments(keras.tree.map_structure(tf.constant, batch))
         return [np.asarray(output).astype("f") for output in tracing.run(self.given, given, {})]
-
-    def _once(self, function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
-        return function(tf.constant(rows)).numpy()
 
     def why_unreadable(self, name: str) -> str | None:
         for outer, layer in tracing.named_layers(self.given).items():

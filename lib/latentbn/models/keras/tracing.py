@@ -103,9 +103,6 @@ class Compiled:
         return max(math.prod(size or 1 for size in shape) for shape in batched)
 
 
-compiled = Compiled
-
-
 def before_squashing(output: Any) -> Any:
     """The input of the final softmax or sigmoid, if only reshapes and casts follow that."""
     while not hasattr(output, ATTACHED_LOGITS):

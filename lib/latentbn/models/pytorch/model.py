@@ -152,10 +152,6 @@ class TorchModel(RunnableModel):
             call = self._call_with(tree_map(lambda it: torch.tensor(it.copy()), batch))
             return [_numpy(it) for it in running.run(self.module, call)[0] if _is_plain(it)]
 
-    def _once(self, function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
-        with _no_gradients():
-            return _numpy(function(self.constant(rows)))
-
     def _scores(
         self, x: Any, shape: tuple[int, ...], hooks: Mapping[str, Hook], head: Head | None
     ) -> Any:
