@@ -25,7 +25,15 @@ def test_each_declaration_is_read():
     assert declared_by(timm) == Declared(None, ["b", "a"], None, (3, 6, 9))
 
 
-@pytest.mark.parametrize("config", [None, "a text", {"id2label": {0: "LABEL_0", 1: "LABEL_1"}}])
+@pytest.mark.parametrize(
+    "config",
+    [
+        None,
+        "a text",
+        {"id2label": {"a": 0, "b": 1}, "image_size": {"height": 8}, "input_size": 6},
+        {"id2label": {0: "LABEL_0", 1: "LABEL_1"}},
+    ],
+)
 def test_placeholders_declare_nothing(config):
     assert declared_by(SimpleNamespace(config=config)) == Declared()
 

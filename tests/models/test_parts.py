@@ -130,6 +130,8 @@ def test_parts_that_do_not_fit_are_refused(text):
     for message, x in cases.items():
         with pytest.raises(lb.InputError, match=message):
             bn.probability(x)
+    with pytest.raises(lb.InputError, match="A loader must yield batches"):
+        lb.logits(text, data.DataLoader([{k: v[0] for k, v in NAMED.items()}], batch_size=None))
     for attack in (lb.attack, lambda name, *given: lb.sweep(*given, NAMED, name)):
         with pytest.raises(lb.InputError, match="Embedding of tokens"):
             attack("fgsm", text, NAMED)

@@ -236,9 +236,12 @@ def test_a_saved_file_holds_the_users_values_but_none_of_the_inputs(tmp_path):
     np.testing.assert_array_equal([rows.min(0), rows.max(0)], [X.min(0), X.max(0)])
 
 
-def test_training_on_after_fit_is_noticed():
+def test_a_new_setting_or_training_on_after_fit_is_noticed():
     net = Net()
     monitor = lb.Monitor(net).fit(X)
+    net.gain = 2.0
+    with pytest.raises(lb.InputError, match="other values from the same weights"):
+        monitor.score(X)
     net.a.bias.data += 0.01
     with pytest.raises(lb.InputError, match="the weights differ"):
         monitor.score(X)

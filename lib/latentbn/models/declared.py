@@ -27,18 +27,19 @@ def _settings(config: Any) -> dict[str, Any]:
 
 
 def _class_names(settings: dict[str, Any]) -> list[str] | None:
-    numbered = settings.get("id2label") or dict(enumerate(settings.get("label_names", ())))
-    names = [str(numbered[number]) for number in sorted(numbered, key=int)]
+    given = settings.get("id2label", settings.get("label_names", ()))
+    numbered = given.items() if isinstance(given, Mapping) else enumerate(given)
+    by_number = {str(number): str(name) for number, name in numbered}
+    names = [by_number.get(str(number), "") for number in range(len(by_number))]
     placeholders = [f"LABEL_{number}" for number in range(len(names))]
-    return names if len(names) > 1 and names != placeholders else None
+    return names if len(names) > 1 and all(names) and names != placeholders else None
 
 
 def _image_shape(settings: dict[str, Any]) -> tuple[int, ...] | None:
-    if np.shape(settings.get("input_size", ())) == (3,):
-        return tuple(settings["input_size"])
-    if np.shape(size := settings.get("image_size", ())) not in ((), (2,)):
-        return None
-    return settings.get("num_channels", 3), *np.broadcast_to(size, 2).tolist()
+    size = np.ravel(settings.get("image_size", ())).tolist()
+    own = settings.get("num_channels", 3), *size[:1], *size[-1:]
+    shapes = np.ravel(settings.get("input_size", ())).tolist(), own if len(size) < 3 else ()
+    return next((tuple(it) for it in shapes if list(map(type, it)) == [int] * 3), None)
 
 
 def declared_by(*holders: Any) -> Declared:
@@ -47,7 +48,7 @@ def declared_by(*holders: Any) -> Declared:
     for holder in reversed(holders):
         for name in ("pretrained_cfg", "config"):
             settings |= _settings(getattr(holder, name, None))
-    task = _OTHER_TASKS.get(settings.get("problem_type", ""))
+    task = _OTHER_TASKS.get(str(settings.get("problem_type")))
     return Declared(
         task, _class_names(settings), settings.get("pad_token_id"), _image_shape(settings)
     )

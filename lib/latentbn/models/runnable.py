@@ -214,6 +214,10 @@ class RunnableModel(Model):
         seen, declared = f"does not take inputs of shape {shape}", self.declared().image_shape
         if size := next((n_rows for n_rows in tried if self._accepts(inputs, n_rows)), None):
             seen = f"takes a batch of {size} of these inputs, but must take any batch size"
+        elif isinstance(shape, Packed) and any(
+            len(p.shape) != 1 for p in shape.parts if "mask" in p.name
+        ):
+            seen += ". A loader must yield batches, and a list or a dataset single inputs"
         elif declared and declared != shape:
             seen += f". It declares {declared}, to which {spelt('resize=True')} brings image files"
         elif len(shape) == 3 and not declared:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from itertools import chain
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,6 +12,7 @@ from torch import nn
 from latentbn.models.protocol import Fingerprint, array_digest, digest, unordered_digest
 
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32}
+_SETTINGS = (int, float, str, FunctionType, BuiltinFunctionType)
 MAX_RESCALINGS = 10
 
 
@@ -61,9 +64,15 @@ def digests(module: nn.Module, settled: bool = True) -> Fingerprint:
 
 
 def stamp(module: nn.Module) -> bytes:
-    """Sums of the weights, and of their bits, in which no small change is rounded away."""
-    sums = []
+    """Sums of the weights, and of their bits, in which no small change is rounded away.
+
+    It also holds each part's `forward` and its attributes that are numbers, texts or functions.
+    """
+    found: list[Any] = []
     for _, tensor in _weights(module):
         bits = tensor.view(_INTEGERS.get(tensor.element_size(), torch.int64))
-        sums += [tensor.sum().item(), bits.sum(dtype=bits.dtype).item()]
-    return repr(sums).encode()
+        found += [tensor.sum().item(), bits.sum(dtype=bits.dtype).item()]
+    for part in module.modules():
+        own = [value for name, value in vars(part).items() if name != "training"]
+        found += [type(part).forward, *(it for it in own if isinstance(it, _SETTINGS))]
+    return repr(found).encode()
