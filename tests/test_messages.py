@@ -85,7 +85,9 @@ def test_only_the_commands_own_code_writes_a_flag_into_a_message():
                 flags = set(re.findall(r"--[a-z_-]*[a-z]", str(node.value)))
                 whole_commands = {
                     "formats.py": {"--activations", "--output_format"},
-                    "checking.py": {"--model"},
+                    "checking.py": {"--model", "--out"},
+                    "changes.py": {"--labels", "--max-drop", "--test"},
+                    "labels.py": {"--no-labels"},
                     "analysis_page.py": {"--max-drop", "--labels"},
                     "records.py": {"--seed"},
                     "ranking.py": {"--target"},

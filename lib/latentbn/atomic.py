@@ -163,6 +163,11 @@ class OwnFiles:
                 f"ours. {self.remedy}"
             )
 
+    def remember(self, checksums: Mapping[str, str | None]) -> None:
+        """Add to the list. It only grows, so that runs side by side lose no entry."""
+        with self.record.open("a", encoding="utf-8") as record:
+            record.writelines(f"{sha}  {name}\n" for name, sha in checksums.items())
+
     @contextmanager
     def staged(self, sources: Collection[Path] = (), last: str = "") -> Iterator[Path]:
         """Yield an empty private folder. On success, its files are listed and moved in."""
@@ -176,7 +181,6 @@ class OwnFiles:
                 raise
             if new := {path.name: checksum(path) for path in scratch.iterdir()}:
                 self.require_free(new)
-                pairs = [*self.known.items(), *new.items()]
-                with self.record.open("a", encoding="utf-8") as record:
-                    record.writelines(f"{sha}  {name}\n" for name, sha in pairs)
+                self.remember(self.known)
+                self.remember(new)
                 move_in(scratch, self.folder, sources, last)

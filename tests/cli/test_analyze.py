@@ -36,7 +36,7 @@ def work(keras, rows, tmp_path_factory):
 
 def test_tables_and_report(work):
     importance = pd.read_csv(work / "out" / "importance.csv")
-    measures = ["decision", "svm_relevance", "paper_weight", "explained_variance", "information"]
+    measures = ["decision", "paper_weight", "explained_variance", "information"]
     assert list(importance) == ["layer", "component", *measures]
     assert importance["layer"].unique().tolist() == ["'=1+1", "<script>$_$"]
     assert pd.read_csv(work / "out" / "sensitivity.csv").shape == (6, 12)

@@ -62,7 +62,7 @@ def test_a_drifted_column_is_named_and_labels_give_the_accuracy(
     for text in (printed, page_text(tmp_path / "page.html")):
         assert "on average: column '<script>alert(1)</script>' rose" in text
         assert "the activations of layer first" in text
-        assert "80.0% (71.1% to 86.7%), against 100.0%" in text
+        assert "80.0%, from all 100 labels, against 100.0%" in text
     written = pd.read_csv(tmp_path / "p.csv")
     assert list(written)[:6] == ["input", "score", "p_value", "layer", "node", "surprise"]
     assert written["predicted"].tolist() == found.argmax(axis=1).tolist()
@@ -84,10 +84,8 @@ def test_a_class_mix_is_a_shift_only_for_the_default_test(analysis, rows, logits
     assert "does not show that the inputs are safe" in str(released)
 
 
-def test_a_frozen_feed_and_a_batch_too_small_are_put_in_words(analysis, rows):
+def test_a_frozen_feed_is_put_in_words(analysis, rows):
     assert "100% of the inputs are the same as row 0" in str(lb.check(analysis, rows[[950] * 50]))
-    assert "no shift can be found" in str(lb.check(analysis, 9 * rows[950:951], alpha=0.001))
-    assert "as low as this test can" in str(lb.check(analysis, rows[900:] + 3, alpha=1e-12))
 
 
 def test_labels_follow_their_rows_when_some_are_skipped(analysis, rows, logits, tmp_path):
@@ -95,7 +93,7 @@ def test_labels_follow_their_rows_when_some_are_skipped(analysis, rows, logits, 
     x[::3, 0] = np.nan
     np.save(tmp_path / "y.npy", logits[900:960].argmax(axis=1))
     result = lb.check(analysis, x, labels=tmp_path / "y.npy", skip_incomplete=True)
-    assert "intervals: 100.0%" in str(result)
+    assert "100.0%, from all 40 labels" in str(result)
     with pytest.raises(lb.InputError, match="one label per input"):
         lb.check(analysis, rows[:5], labels=[0, 1])
     with pytest.raises(lb.InputError, match="unusual"):
@@ -133,6 +131,11 @@ def test_faint_images_are_called_so(cnn, digits, tmp_path):
     text = page_text(tmp_path / "page.html")
     assert re.search(r"on average: contrast fell from [\d.]+ to [\d.]+\.\s", text)
     assert "grew most" in text
+    for unscaled in np.uint8(255 * x), 254.5 * x:
+        with pytest.raises(lb.InputError, match="scale=1/255"):
+            lb.check(tmp_path / "out", unscaled)
+    assert lb.check(tmp_path / "out", 0.02 * x).shifted
+    assert not lb.check(tmp_path / "out", np.round(255 * x), scale=1 / 255).shifted
 
 
 @pytest.mark.parametrize("kind", ["tokens", "sequences", "activations"])

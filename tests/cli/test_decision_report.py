@@ -37,12 +37,12 @@ def test_a_planted_patch_is_pointed_out_and_nothing_else(planted, digits, tmp_pa
     stored = pd.read_csv(tmp_path / "shortcuts.csv")[["class", "place"]].to_numpy().tolist()
     assert stored == [[8, "rows 1 to 3 and columns 24 to 26"]] * planted
     predicted = lb.logits(model, x[:1000]).argmax(axis=1)
-    for kind, number, card in re.findall(r'id="(class|errors)-(\d)">(.*?)</section>', page):
+    for number, card in re.findall(r'id="(?:class|errors)-(\d)">(.*?)</section>', page):
         shown = re.findall(r"<figcaption>row (\d+)(.*?)<", card)
         assert shown
         for row, note in shown:
             guess, truth = predicted[int(row)], digits.y_test[int(row)]
-            assert int(number) == (guess if kind == "class" else truth)
+            assert int(number) == (truth if "taken for" in note else guess)
             assert bool(note) == (guess != truth)
     assert 'id="errors-' in page
     table = pd.read_csv(tmp_path / "class_importance.csv")

@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 import latentbn as lb
-from latentbn.inputs.labels import class_numbers, read_labels
 
 pytestmark = pytest.mark.usefixtures("plain_page")
 
@@ -76,8 +75,12 @@ def test_scale_and_offset_per_channel_from_image_files(cli, keras, first):
     assert cli("analyze m.keras images --out a") == 2
     assert "--scale 1/127.5 --offset -1 for -1 to 1" in cli.err
     assert cli("analyze m.keras images --out a --scale 1/2,1/3") == 2
-    assert cli("analyze m.keras images --out a --scale 1/58.4,1/57,1/255 --offset -2.1,-2,0") == 0
-    assert manifest()["class_names"] == ["cat", "dog"]
+    scaling = "--scale 1/58.4,1/57,1/255 --offset -2.1,-2,0"
+    assert cli(f"analyze m.keras images --out a --no-labels {scaling}") == 0
+    Path("net.py").write_bytes(b"mine")
+    for option in "--out images/cat/3.png", "--tokenizer net.py:words --report net.py":
+        assert cli(f"check a images {option}") == 2
+        assert "would overwrite the input" in cli.err
     cli("check a images")
     x = pixels / [58.4, 57, 255] + [-2.1, -2, 0]
     np.testing.assert_allclose(
@@ -105,16 +108,16 @@ def test_a_gap_is_refused_with_an_option_that_scores_the_rest(cli, model, rows):
 def test_labels_from_a_file_a_column_or_an_archive_give_the_accuracy(cli, model, rows):
     x, y = rows[:80], lb.logits(model, rows[:80]).argmax(axis=1)
     np.save("x.npy", x)
-    np.save("wrong.npy", (y + 1) % 3)
+    np.save("y.npy", y)
     np.savez("both.npz", x=x, y=np.eye(3)[y])
     pd.DataFrame(x).add_prefix("c").assign(label=np.array(["a", "b", "c"])[y]).to_csv(
         "t.csv", index=False
     )
     for data, correct in (
-        ("x.npy --labels wrong.npy", 0),
+        ("x.npy --labels y.npy", 20),
         ("both.npz", 20),
         ("t.csv", 20),
-        ("x.npy", None),
+        ("t.csv --no-labels", None),
     ):
         assert cli(f"analyze m.keras {data} --out a --features 1") == 0
         assert manifest()["calibration"]["n_correct"] == correct
@@ -123,27 +126,9 @@ def test_labels_from_a_file_a_column_or_an_archive_give_the_accuracy(cli, model,
     assert "one label per input" in cli.err
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "cat\ndog\ncat\n",
-        "kind\r\ncat\r\ndog\r\ncat\r\n",
-        "label,\ncat,\ndog,\ncat,\n",
-        "id;Label\n7;cat\n8;dog\n9;cat\n",
-    ],
-)
-def test_a_label_file_with_or_without_a_header(tmp_path, text):
-    (tmp_path / "y.csv").write_bytes(text.encode("utf-8-sig"))
-    assert read_labels(tmp_path / "y.csv", 3).tolist() == ["cat", "dog", "cat"]
-
-
-@pytest.mark.filterwarnings("ignore::latentbn.LatentbnWarning")
-def test_labels_become_class_numbers():
-    predicted, folders = np.arange(12), np.arange(12).astype(str)
-    assert class_numbers(folders, predicted, 12)[0].tolist() == list(range(12))
-    assert class_numbers(np.sort(folders), predicted, 12)[0].tolist() == list(range(12))
-    assert class_numbers([1, -1, 1], predicted[:3], 2)[0].tolist() == [1, 0, 1]
-    assert class_numbers(["é", "e\u0301", "a"], predicted[:3], 2)[0].tolist() == [1, 1, 0]
-    assert class_numbers(["b", "b"], predicted[:2], 2, ["a", "b"])[0].tolist() == [1, 1]
-    with pytest.raises(lb.InputError, match="The labels are a, b, but the model has 3 classes"):
-        class_numbers(["b", "a"], predicted[:2], 3)
+def test_columns_in_another_order_are_refused_by_their_labels(cli, model, rows):
+    table = pd.DataFrame(rows[:200], columns=list("abcdef"))
+    table = table.assign(label=lb.logits(model, table).argmax(axis=1))
+    table[[*"defabc", "label"]].to_csv("t.csv", index=False)
+    assert cli("analyze m.keras t.csv --out a --features 1") == 2
+    assert "columns or scale" in cli.err

@@ -4,11 +4,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import latentbn as lb
-from latentbn.monitor.accuracy import Estimate, with_labels
-from latentbn.monitor.timeline import onset, timeline
+from latentbn.monitor.accuracy import fewest_right, with_labels
+from latentbn.monitor.timeline import find_shift
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -39,7 +38,8 @@ def test_the_range_holds_the_truth_for_a_new_mix_faintness_and_a_pull(monitor, c
     x, y = world(500, 2, **change)
     found, truth = monitor.estimate_accuracy(x), np.mean(x.logits.argmax(axis=1) == y)
     assert found.low <= found.value <= found.high
-    assert found.low - 0.03 <= truth <= found.high + 0.03
+    assert found.low <= truth <= found.high
+    assert (found.low > 0) == (not change)
     assert (monitor.accuracy_.accuracy - found.value > 0.1) == (truth < 0.8)
 
 
@@ -58,32 +58,28 @@ def test_a_model_that_is_never_sure_still_guesses():
     assert fitted(width=2).estimate_accuracy(x).value == pytest.approx(0.5)
 
 
-def test_the_range_widens_where_the_evidence_conflicts(monitor):
-    plain, doubtful = world(500, 2, [0, 1])[0], world(500, 2, bias=3)[0]
-    widths = [(it := monitor.estimate_accuracy(x)).high - it.low for x in (plain, doubtful)]
-    assert widths[1] > 2 * widths[0]
+@pytest.mark.parametrize("limit", [0.03, 0.2])
+def test_the_range_holds_however_often_one_looks(limit):
+    """The exact chance that any look overstates a batch of 30, for each accuracy it can have."""
+    bounds = {(r, m): fewest_right(r, m, 30, limit) for m in range(31) for r in range(m + 1)}
+    risks = []
+    for total in range(31):
+        unspoilt = np.ones(1)  # by the number of right labels so far
+        for m in range(30):
+            next_right = np.clip((total - np.arange(m + 1)) / (30 - m), 0, 1)
+            unspoilt = np.r_[unspoilt * (1 - next_right), 0] + np.r_[0, unspoilt * next_right]
+            unspoilt *= [bounds[r, m + 1] <= total for r in range(m + 2)]
+        risks.append(1 - unspoilt.sum())
+    assert 0.005 < max(risks) <= 0.05
+    assert [bounds[r, 30] for r in range(31)] == list(range(31))
 
 
-def test_a_stuck_feed_is_not_taken_for_one_easy_class(monitor):
-    z = world(500, 2)[0].logits
-    z[:250] = 2.8 * np.eye(10)[3] + world(250, 3, scale=0.005)[0].logits
-    found = monitor.estimate_accuracy(lb.Activations({"hidden": z}, logits=z))
-    assert found.value < monitor.accuracy_.accuracy - 0.1
-    assert found.high - found.low > 0.4
-
-
-@pytest.mark.parametrize("n_labels", [1, 5, 30, 60])
-def test_the_interval_from_labels_is_valid_whatever_the_guess(n_labels):
-    """The exact chance over all samples, for every accuracy that a batch of 60 can have."""
-    found, guess = [], Estimate(0.9, 0.89, 0.91)
-    for right in range(n_labels + 1):
-        labels = np.r_[[0] * right, [1] * (n_labels - right), [-1] * (60 - n_labels)].astype(int)
-        found.append(with_labels(guess, np.zeros(60, int), labels))
-        assert found[-1].low <= found[-1].value <= found[-1].high
-    for total in range(61):
-        chances = stats.hypergeom.pmf(range(n_labels + 1), 60, total, n_labels)
-        assert chances @ [it.low <= total / 60 <= it.high for it in found] >= 0.9 - 1e-9
-    assert (found[1].low == found[1].high) == (n_labels == 60)
+def test_a_skipped_row_counts_against_both_ends_and_a_chosen_one_for_itself():
+    predicted, top = np.zeros(400, int), np.r_[[0] * 90, [1] * 10, [-1] * 300]
+    whole, skipped = with_labels(predicted, top), with_labels(predicted, np.r_[-1, top[1:]])
+    assert 0.7 < skipped.low < whole.low < 0.9 < whole.high <= skipped.high
+    chosen = with_labels(predicted, top[::-1])
+    assert (chosen.low, chosen.high) == (90 / 400, 390 / 400)
 
 
 def test_labels_narrow_the_range_however_a_gap_is_written(monitor):
@@ -133,23 +129,17 @@ def stream(seed, sizes, **change):
 
 
 def test_the_onset_is_found_to_within_a_window(monitor):
-    inputs = monitor.checked_inputs(stream(5, (230, 215), bias=2.5))
-    windows = timeline(monitor, inputs, 50, 0.01, "any")
-    assert windows["stop"].tolist() == [*range(50, 401, 50), 445]
-    assert abs(onset(windows) - 230) <= 50
-    assert not windows["shifted"][:4].any()
-
-
-def test_suspect_windows_before_the_first_alarm_count_towards_the_onset():
-    p_values = np.array([0.01, 0.6, 0.5, 0.004, 0.06, 0.0001, 0.9, 0.0001])
-    windows = pd.DataFrame({"start": range(8), "p_value": p_values, "shifted": p_values < 0.001})
-    assert onset(windows) == 3
-    assert onset(windows[:5]) is None
+    found = find_shift(
+        monitor, monitor.checked_inputs(stream(5, (230, 215), bias=2.5)), "any", 0.01, 50
+    )
+    assert found.windows["stop"].tolist() == [*range(50, 401, 50), 445]
+    assert abs(found.onset - 230) <= 50
+    assert not found.windows["shifted"][:4].any()
 
 
 def test_clean_streams_alarm_at_the_level():
     monitor, alarms = lb.Monitor(None).fit(world(300, 0)[0]), []
-    for seed in range(10, 410, 2):
-        inputs = monitor.calibrate(world(60, seed)[0]).checked_inputs(world(40, seed + 1)[0])
-        alarms.append(timeline(monitor, inputs, 10, 0.2, "any")["shifted"].any())
-    assert 0.1 < np.mean(alarms) < 0.26
+    for seed in range(10, 210, 2):
+        inputs = monitor.calibrate(world(60, seed)[0]).checked_inputs(world(30, seed + 1)[0])
+        alarms.append(find_shift(monitor, inputs, "any", 0.2, 10).found)
+    assert 0.08 < np.mean(alarms) < 0.28

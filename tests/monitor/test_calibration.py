@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
 import latentbn as lb
 from latentbn.models.tap import Tap
@@ -53,10 +53,9 @@ def test_a_bounded_sample_of_checksums_still_finds_the_overlap():
 
 
 @pytest.mark.parametrize("n_values", [8, 300, 1_000])
-def test_rows_that_coincide_by_chance_get_a_note_and_no_refusal(n_values):
-    fitting, calibration = (rng.integers(n_values, size=n, dtype=np.uint32) for n in (900, 300))
-    with pytest.warns(lb.LatentbnWarning, match="exact repeats"):
-        surprise.require_apart(np.sort(fitting), calibration)
+def test_rows_that_coincide_by_chance_are_not_refused(n_values, dense_model):
+    x = np.random.default_rng(0).integers(round(n_values ** (1 / 3)), size=(1200, 3)).repeat(2, 1)
+    assert lb.Monitor(dense_model).fit(x[:900]).calibrate(x[900:]).calibration_.size == 300
 
 
 def saved(z):
@@ -65,19 +64,41 @@ def saved(z):
     return lb.Activations({"hidden": hidden}, logits=hidden @ np.resize(last, (16, 3)))
 
 
-@pytest.mark.parametrize(("copies", "noise"), [(8, 1e-3), (4, 0.05), (40, 0.05)])
-def test_near_copies_get_the_warning_of_exact_ones(copies, noise):
+@pytest.mark.parametrize(("copies", "noise"), [(8, 0), (8, 1e-3), (4, 0.05), (40, 0.05)])
+def test_near_copies_are_refused(copies, noise):
     rng = np.random.default_rng(0)
     z = np.repeat(rng.normal(size=(1200 // copies, 8)), copies, axis=0)
     x = saved(rng.permutation(z + noise * rng.normal(size=z.shape)))
-    with pytest.warns(lb.LatentbnWarning, match="near copies"):
-        lb.Monitor(None).fit(x[:900]).calibrate(x[900:])
+    monitor = lb.Monitor(None).fit(x[:900])
+    with pytest.raises(lb.InputError, match="near copies"):
+        monitor.calibrate(x[900:])
+    assert not monitor.calibration_.size
+    assert monitor.calibrate(x[900:], independent=True).calibration_.size
+
+
+@pytest.mark.parametrize("memory", [0.3, 0.9, 0.999])
+def test_a_time_series_is_refused(memory, tmp_path):
+    steps = np.random.default_rng(0).normal(size=(1000, 8))
+    x = saved(signal.lfilter([(1 - memory**2) ** 0.5], [1, -memory], steps, axis=0))
+    with pytest.raises(lb.InputError, match="time series"):
+        lb.analyze(None, x, tmp_path, n_features=1)
+    with pytest.raises(lb.InputError, match="time series"):
+        lb.Monitor(None).fit(x[:500]).calibrate(x[500:])
+
+
+@pytest.mark.parametrize(("n_classes", "gap"), [(2, 1), (3, 6), (10, 2), (100, 4)])
+def test_inputs_sorted_by_class_are_no_series(n_classes, gap):
+    rng = np.random.default_rng(0)
+    truth = np.sort(rng.integers(n_classes, size=1200))
+    z = rng.normal(size=(1200, n_classes)) + gap * np.eye(n_classes)[truth]
+    x = lb.Activations({"hidden": z}, logits=z)
+    assert lb.Monitor(None).fit(x[::2]).calibrate(x[1::2]).calibration_.size == 600
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dimension", [1, 2, 8, 50])
 @pytest.mark.parametrize("count", [40, 300, 2000])
-def test_independent_inputs_get_none_in_any_dimension(dimension, count):
+def test_independent_inputs_pass_in_any_dimension(dimension, count):
     x = saved(np.random.default_rng(count).normal(size=(500 + count, dimension)))
     lb.Monitor(None).fit(x[:500]).calibrate(x[500:])
 

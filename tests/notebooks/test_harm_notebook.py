@@ -1,8 +1,9 @@
-def test_15_the_gate_passes_a_harmless_shift_and_labels_make_the_range_hold(results_of):
+def test_15_the_loop_holds_its_risk_where_an_ordinary_interval_does_not(results_of):
     found = results_of("15_harm")
-    assert not found["gate"]["Easy classes only"]["harmful"]
-    assert not found["gate"]["Slightly darker tones"]["harmful"]
-    assert found["gate"]["Slightly darker tones"]["shifted"]
-    errors = found["errors"]
-    assert errors["MNIST, held out, attack"] > errors["MNIST, held out, corruption"]
-    assert found["held_with_50_labels"]["MNIST"] > 80
+    risks = found["looks"]
+    assert risks["the gate's evidence, every 10 labels"] <= 5
+    assert risks["an ordinary interval, every 10 labels"] > 10
+    assert found["made_up"]["harmless labels"] <= 150
+    assert found["real"]["lost"] >= 3
+    assert found["real"]["passed"] <= 5
+    assert found["chosen_rows_pass"] == 0

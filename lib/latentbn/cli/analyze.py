@@ -8,6 +8,7 @@ from latentbn.cli.reading import (
     DATA_HELP,
     MODEL_HELP,
     TOKENIZER_HELP,
+    add_label_arguments,
     add_reading_arguments,
     python_options,
 )
@@ -23,8 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, required=True, metavar="DIR", help="the folder to write")
     add("--layers", nargs="+", metavar="NAME", help="default: up to three, spread over the depth")
     file("--calibration", help="clean inputs new to the model (default: 25%% of DATA)")
-    file("--labels", help="DATA's true classes (default: class folders or a label column)")
+    add_label_arguments(parser, "DATA's true classes (default: class folders or a label column)")
     file("--calibration-labels", help="those of the calibration inputs")
+    add("--classes", dest="class_names", nargs="+", metavar="NAME",
+        help="the classes' names, in the model's order (default: its id2label)")  # fmt: skip
+    add("--independent", action="store_true",
+        help="vouch that inputs which look like a series or copies are independent")  # fmt: skip
     add("--head", help="logits, softmax or sigmoid (default: detected); N or N:KIND picks output N")
     file("--tokenizer", help=TOKENIZER_HELP)
     add("--extraction", choices=["pca", "ica", "rbf_kpca", "discriminant"], default="pca",

@@ -21,6 +21,13 @@ def _numbers(text: str) -> float | list[float]:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
+def add_label_arguments(parser: argparse.ArgumentParser, labels_help: str) -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--no-labels", dest="labels", action="store_const", const=False,
+        help="ignore class folders or a label column")  # fmt: skip
+    add("--labels", metavar="FILE", help=labels_help)
+
+
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the inputs").add_argument
     numbers = partial(add, type=_numbers)

@@ -1,20 +1,27 @@
-"""True classes, from wherever users keep them, as the model's class numbers."""
+"""True classes as the model's class numbers, and a test that the model agrees with them."""
 
-from collections.abc import Sequence
-from pathlib import Path
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
-from latentbn.errors import InputError, listed, spelt, warn
-from latentbn.inputs.numpy_files import map_npy, open_arrays, split_key
-from latentbn.inputs.parts import LABEL_NAMES
-from latentbn.inputs.tables import read_table
-from latentbn.inputs.tables.reader import read_lines
+from latentbn.errors import InputError, listed, spelt
 
 SHOWN_NAMES = 12
+MIN_LABELS = 10
 ABSENT = -1  # the number of a label that has not arrived
+# These mean "not yet", unless a class has that name.
+NOT_YET = {"", "-1", "-100", "?", "-", "none", "nan", "na", "n/a", "#n/a", "null"}
+UNKNOWN = -2  # the number of a label that names no class
+Names = Sequence[str] | None
+
+
+class MisfitError(InputError):
+    """Labels name the right number of classes, but the model does not agree with them."""
 
 
 def as_labels(y: Any, n_inputs: int, n_classes: int) -> np.ndarray:
@@ -37,116 +44,197 @@ def _flat(labels: np.ndarray, n_classes: int) -> np.ndarray:
     return labels
 
 
-def _with_empty_lines(path: Path, n_inputs: int) -> np.ndarray | None:
-    """A column in which an empty line stands for a label. None if the labels are all there."""
-    cells = [line.strip().strip('"') for line in read_lines(path)]
-    named, spare = cells[0].lower() in LABEL_NAMES, len(cells) - n_inputs
-    if "" not in cells or len(cells) - cells.count("") - named >= n_inputs:
-        return None
-    if spare < named or (spare and not named) or any(cells[n_inputs + named :]):
+def unmasked(labels: Any) -> np.ndarray:
+    """An array with None for masked values."""
+    if np.ma.is_masked(labels):
+        return np.where(labels.mask, np.array(None), labels.data.astype(object))
+    return np.asarray(labels)
+
+
+def cell_text(value: Any) -> str:
+    """A value as it was meant, whichever program saved it: 1.0 is "1", and NaN is empty."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    # macOS spells the accents in folder names another way.
+    text = "" if pd.isna(value) else " ".join(unicodedata.normalize("NFC", text).split())
+    text = text[1:] if text[:2] in ("'=", "'+", "'-", "'@") else text  # as `csv_text` guards it
+    with suppress(ValueError):
+        if not text.isdecimal() and "_" not in text and float(text).is_integer():
+            return str(int(float(text)))
+    return text
+
+
+def bare(text: str) -> str:
+    """What is left of a text once a spreadsheet has taken it for a number."""
+    text = {"true": "1", "false": "0"}.get(text.lower(), text)
+    return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
+def _distinct(labels: Any, n_inputs: int, n_classes: int) -> tuple[np.ndarray, list[str]]:
+    """Each label's place among the distinct ones, and those as text."""
+    labels = _flat(unmasked(labels), n_classes)
+    if labels.shape != (n_inputs,):
         raise InputError(
-            f"{path} has {len(cells):,} lines for {n_inputs:,} inputs, and some are empty. Give it "
-            "the header 'label', then one line per input."
+            f"Expected {n_inputs:,} labels from 0 to {n_classes - 1}, or one-hot rows, with -1 "
+            f"where none has arrived; got an array of shape {labels.shape}."
         )
-    labels = np.array(cells[named : n_inputs + named])
-    numbers = pd.to_numeric(labels, errors="coerce")
-    return numbers if np.array_equal(np.isnan(numbers), labels == "") else labels
+    if labels.dtype.kind == "u" and (minus_one := np.iinfo(labels.dtype).max) > n_classes:
+        labels = np.where(labels == minus_one, np.array(None), labels.astype(object))
+    places, values = pd.factorize(labels.astype(object), use_na_sentinel=False)
+    texts, merged = np.unique(list(map(cell_text, values)), return_inverse=True)
+    return merged[places], texts.tolist()
 
 
-def read_labels(path: str | Path, n_inputs: int) -> np.ndarray:
-    """One label per input: `.npy`, `FILE.npz:KEY`, or a table's only or label column."""
-    name, key = split_key(path)
-    if name.lower().endswith(".npy"):
-        return map_npy(Path(name))
-    if name.lower().endswith(".npz"):
-        arrays = open_arrays(Path(name))
-        usual = [k for k in arrays if k.lower() in LABEL_NAMES or len(arrays) == 1]
-        keys = [k for k in arrays if k == key] if key else usual
-        if len(keys) != 1:
-            raise InputError(f"{name} holds {', '.join(arrays)}. Name the labels as {name}:KEY.")
-        return arrays[keys[0]]
-    table = read_table(name, header=False)
-    if table.shape[1] == 1 and (by_line := _with_empty_lines(Path(name), n_inputs)) is not None:
-        return by_line
-    if len(table) != n_inputs or table.shape[1] > 1:  # Text labels look like a header.
-        table = read_table(name, header=True)
-    columns = [c for c in table if table.shape[1] == 1 or c.lower() in LABEL_NAMES]
-    if len(columns) != 1:
-        raise InputError(f"{name} must have one column, or one that is called 'label'.")
-    return table[columns[0]].to_numpy()
-
-
-def _absent(
-    labels: np.ndarray, n_classes: int, names: Sequence[str] | None, numbered: bool
-) -> np.ndarray:
-    """Which labels are empty, NaN or -1, unless that is a class, as in -1 and 1 for two classes."""
-    texts = pd.Series(labels, dtype=object).map(str).str.strip().str.removesuffix(".0")
-    marks = {"", "nan", "NaN", str(ABSENT)} - set(names or ())
-    from_minus_one = ["-1", "1"] if n_classes == 2 else map(str, range(-1, n_classes - 1))
-    if not (numbered or names) and set(texts) - {"", "nan"} == set(from_minus_one):
-        marks.discard(str(ABSENT))
-    return pd.isna(labels) | texts.isin(marks).to_numpy()
-
-
-def class_numbers(
-    labels: Any,
-    predicted: np.ndarray,
-    n_classes: int,
-    names: Sequence[str] | None = None,
-    numbered: bool = False,
-) -> tuple[np.ndarray, list[str] | None]:
-    """Class numbers for the labels, and the classes' names if the labels are names.
-
-    Names that are not given are put in sorted order, as Keras and torchvision number class folders.
-    A label that has not arrived gets `ABSENT`. `numbered` says that the classes count from 0.
-    """
-    labels = _flat(np.asarray(labels), n_classes)
-    if labels.shape != predicted.shape:
-        raise InputError(
-            f"Expected a label for each of the {len(predicted):,} inputs, with -1 where none has "
-            f"arrived; got an array of shape {labels.shape}."
-        )
-    numbers, known = np.full(len(labels), ABSENT), ~_absent(labels, n_classes, names, numbered)
-    numbers[known], found = _numbered(labels[known], predicted[known], n_classes, names)
-    return numbers, found
+def _looked_up(texts: Sequence[str], names: Sequence[object]) -> np.ndarray:
+    """Each text's place among the names. The spelling that fits best counts."""
+    ways = cell_text, lambda it: bare(cell_text(it)), lambda it: cell_text(it).casefold()
+    numbers = np.array([ABSENT if text.lower() in NOT_YET else UNKNOWN for text in texts])
+    for way in reversed(ways):
+        places = {way(name): place for place, name in enumerate(names)}
+        numbers = np.array([places.get(way(t), n) for t, n in zip(texts, numbers, strict=True)])
+    return numbers
 
 
 def label_numbers(labels: Any, n_inputs: int, n_classes: int) -> np.ndarray:
-    """As `as_labels`, but a label may be -1, NaN or empty, and is then `ABSENT`."""
-    given = _flat(np.asarray(labels), n_classes)
-    if given.shape != (n_inputs,):
-        return as_labels(labels, n_inputs, n_classes)  # which names the fault
-    absent = _absent(given, n_classes, None, numbered=True)
-    numbers = pd.to_numeric(pd.Series(given, dtype=object).mask(absent, 0), errors="coerce")
-    return np.where(absent, ABSENT, as_labels(numbers.astype(float), n_inputs, n_classes))
-
-
-def _numbered(
-    labels: np.ndarray, predicted: np.ndarray, n_classes: int, names: Sequence[str] | None
-) -> tuple[np.ndarray, list[str] | None]:
-    numeric = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(float)
-    whole = labels.dtype.kind == "f" and not (labels % 1).any()
-    # macOS spells the accents in folder names another way.
-    texts = pd.Series(labels.astype(int) if whole else labels, dtype=str).str.normalize("NFC")
-    texts = texts.to_numpy(str)
-    if names is not None and set(texts) <= set(names):
-        return pd.Index(names).get_indexer(texts), list(names)
-    found, numbers = np.unique(texts, return_inverse=True)
-    if np.isin(numeric, np.arange(n_classes)).all():
-        # Folders called 0 to 11 may have been numbered as text, with 10 before 2.
-        fits_better = np.sum(numbers == predicted) > 2 * np.sum(numeric == predicted)
-        if not (fits_better and len(found) == n_classes and labels.dtype.kind in "UO"):
-            return numeric.astype(np.int64), None
-    elif names is not None or len(found) != n_classes:
-        known = f"the model has {n_classes} classes"
-        known = f"its classes are {listed(names, SHOWN_NAMES)}" if names else known
+    """As `as_labels`, but a label that has not arrived is `ABSENT`."""
+    places, texts = _distinct(labels, n_inputs, n_classes)
+    numbers = _looked_up(texts, range(n_classes))
+    if UNKNOWN in numbers:
         raise InputError(
-            f"The labels are {listed(found, SHOWN_NAMES)}, but {known}. Give class numbers "
-            f"from 0 to {n_classes - 1} with {spelt('labels=')}."
+            f"Expected {n_inputs:,} labels from 0 to {n_classes - 1}, with -1 where none has "
+            f"arrived; one is {texts[numbers.argmin()]!r}."
         )
-    elif np.isfinite(numeric).all():
-        found, numbers = np.unique(numeric, return_inverse=True)
-        found = np.array([f"{value:g}" for value in found])
-    order = listed(found, SHOWN_NAMES)
-    warn(f"The labels are taken as classes 0 to {n_classes - 1} in this order: {order}.")
-    return numbers, found.tolist()
+    return numbers[places]
+
+
+def clash_with_numbers(names: Names) -> bool:
+    """Whether a class's name could be taken for another's number, or for a gap among numbers."""
+    texts = [bare(cell_text(name)).lower() for name in names or ()]
+    return any(text.isdecimal() or text in NOT_YET for text in texts)
+
+
+def _by_name(
+    places: np.ndarray, texts: list[str], predicted: np.ndarray, names: Sequence[str]
+) -> np.ndarray:
+    named, counted = _looked_up(texts, names), _looked_up(texts, range(len(names)))
+    if UNKNOWN not in named and UNKNOWN not in counted:
+        as_named, as_counted = (np.sum(it[places] == predicted) for it in (named, counted))
+        if as_counted > 2 * as_named + MIN_LABELS:
+            raise InputError(
+                f"The classes are called {listed(names, SHOWN_NAMES)}, but these labels fit the "
+                "model far better as class numbers that count from 0. Give the names."
+            )
+    if not clash_with_numbers(names):  # A person may type names beside the numbers that we wrote.
+        named = np.where(named == UNKNOWN, counted, named)
+    if UNKNOWN in named and UNKNOWN in counted:
+        raise InputError(
+            f"The label {texts[named.argmin()]!r} is none of the classes "
+            f"{listed(names, SHOWN_NAMES)}. Correct it, or leave it empty."
+        )
+    return (counted if UNKNOWN in named else named)[places]
+
+
+def _usual_orders(
+    places: np.ndarray, texts: list[str], predicted: np.ndarray, n_classes: int
+) -> Iterator[list[str]]:
+    """The orders that training may have given the labels: sorted as numbers, or as text."""
+    plain = [text for text in texts if text.lower() not in NOT_YET]
+    for mark in [None, *sorted({*texts} - {*plain, "", "-100"})]:
+        order = sorted(plain if mark is None else [*plain, mark])
+        is_class = mark is None or mark == "-1"  # And "none" is, if the model finds it there.
+        is_class = (
+            is_class or np.mean(predicted[places == texts.index(mark)] == order.index(mark)) > 0.5
+        )
+        if len(order) == n_classes and is_class:
+            with suppress(ValueError):
+                yield sorted(order, key=float)
+            yield order
+
+
+def class_numbers(
+    labels: Any, predicted: np.ndarray, n_classes: int, names: Names = None, numbered: bool = False
+) -> tuple[np.ndarray, list[str] | None]:
+    """Class numbers for the labels, with `ABSENT` for those not yet there, and the classes' names.
+
+    Without `names`, the usual order that fits the predictions best is taken, and must fit well.
+    `numbered` says that numbers from 0 are known to be the model's own.
+    """
+    places, texts = _distinct(labels, len(predicted), n_classes)
+    if names:
+        return _by_name(places, texts, predicted, names), list(names)
+    counted = _looked_up(texts, range(n_classes))
+    orders: list[Any] = [] if UNKNOWN in counted else [None]
+    if not (orders and numbered):
+        orders += _usual_orders(places, texts, predicted, n_classes)
+    if not orders:
+        raise InputError(
+            f"The labels are {listed([*map(repr, filter(None, texts))], SHOWN_NAMES)}, but the "
+            f"model has {n_classes} classes. Give analyze all their names in the model's order "
+            f"with {spelt('class_names=')}, or give class numbers from 0 to {n_classes - 1}. "
+            "Leave a label empty if it has not arrived."
+        )
+    readings = [(_looked_up(texts, order or range(n_classes))[places], order) for order in orders]
+    numbers, order = max(readings, key=lambda reading: np.sum(reading[0] == predicted))
+    if order:
+        require_fit(numbers, predicted, order, guessed_order=True)
+    return numbers, order
+
+
+def _beats_guessing(truth: np.ndarray, predicted: np.ndarray) -> tuple[bool, float]:
+    """Whether they agree more than unrelated ones would (Cohen's kappa), and that usual share.
+
+    A model may also lose to guessing the commonest class, but only by finding the rare ones.
+    """
+    n, size, right = len(truth), max(truth.max(), predicted.max()) + 1, truth == predicted
+    p, q = (np.bincount(classes, minlength=size) / n for classes in (truth, predicted))
+    recalls = pd.Series(right).groupby(truth).mean()
+    finds_few = recalls.mean() < 0.25 + 0.75 / len(recalls)
+    if len(recalls) > 1 and finds_few and stats.binom.cdf(right.sum(), n, p.max()) <= 0.01:
+        return False, p.max()
+    chance = p @ q
+    variance = max(chance + chance**2 - (p * q) @ (p + q), 1e-12) / n
+    return right.mean() > chance + stats.norm.isf(0.01) * variance**0.5, chance
+
+
+def _renumbering(truth: np.ndarray, predicted: np.ndarray) -> tuple[bool, dict[int, int]]:
+    """Whether some label clearly stands for another class, and the class that each one fits."""
+    counts = pd.DataFrame({"label": truth, "class": predicted}).value_counts()
+    fits = dict(counts.groupby("label").idxmax().tolist())
+    mutual = set(counts.groupby("class").idxmax())
+    chances = [
+        stats.binom.cdf(same := counts.get((a, a), 0) + counts.get((b, b), 0), same + n, 0.5)
+        for (a, b), n in counts[[pair for pair in fits.items() if pair in mutual]].items()
+        if fits.get(b) != b  # A class that is merely mistaken for a better one is no sign.
+    ]
+    return min(chances, default=1) * len(fits) <= 0.001, fits
+
+
+def require_fit(
+    labels: np.ndarray, predicted: np.ndarray, names: Names, guessed_order: bool = False
+) -> None:
+    """Refuse labels under which the model only guesses, or that swap some of its classes.
+
+    Too few labels to tell are let through, unless the order of the classes was only guessed.
+    """
+    truth, predicted = labels[labels >= 0], predicted[labels >= 0]
+    if not len(truth):
+        return
+    right = int(np.sum(truth == predicted))
+    (beats, chance), (swapped, fits) = (
+        _beats_guessing(truth, predicted),
+        _renumbering(truth, predicted),
+    )
+    is_poor = stats.binom.cdf(right, len(truth), (1 + chance) / 2) <= 0.05
+    if not swapped and (beats or not (is_poor or guessed_order)):
+        return
+    in_order = sorted(fits, key=fits.__getitem__)
+    pairs = [f"{names[label] if names else label} is class {fits[label]}" for label in in_order]
+    fitting = ""
+    if len(set(fits.values())) == len(fits) and any(a != b for a, b in fits.items()):
+        fitting = f" This order fits the labels better: {listed(pairs, 100)}."
+    raise MisfitError(
+        f"The model agrees with {right / len(truth):.0%} of {len(truth):,} labels, where guessing "
+        f"gives {chance:.0%}.{fitting} The likely causes: its classes have another order or "
+        f"numbering (name them in its order with analyze's {spelt('class_names=')}); the labels "
+        "are not in the order of the inputs; or the inputs' columns or scale are not those that "
+        "it was trained on. To do without these labels, pass --no-labels, or labels=False."
+    )

@@ -1,11 +1,15 @@
-"""Estimate a model's accuracy on a batch from its logits, and from any labels that have arrived.
+"""A model's accuracy on a batch: a guess from its logits, and a range from any labels.
 
-A prediction counts as right if its confidence passes a threshold, and otherwise as a guess. The
-threshold makes that count right on the calibration inputs (Garg et al., 2022). A class with more
-sure predictions than it had there is either more common now, or is attracting other classes' inputs
-(as Lu et al., 2023, assume). The *pull* tells which: how far the logits have moved from what is
-usual for each input's predicted class, above all towards the classes that grew. Notebook 15 builds
-and measures this.
+**The guess.** A prediction counts as right if its confidence passes a threshold, and otherwise as a
+guess. The threshold makes that count right on the calibration inputs (Garg et al., 2022). A class
+with more sure predictions than it had there is either more common now, or is attracting other
+classes' inputs (as Lu et al., 2023, assume). The *pull* tells which: how far the logits have moved
+from what is usual for each input's predicted class, above all towards the classes that grew.
+
+**The range.** Let L(k) be the chance of the labels seen, if k of the batch's predictions are right.
+The labels rule out "k or fewer" once a fixed average of L over larger counts is 20 times L(k). If k
+or fewer are right, that ratio is a supermartingale, so it ever reaches 20 at most one time in 20
+(Ville's inequality), however often one looks. Notebook 15 builds and measures this.
 """
 
 from bisect import bisect_left
@@ -13,35 +17,35 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from latentbn.errors import InputError
+from latentbn.inputs.labels import MIN_LABELS
 from latentbn.storage import Arrays
 
-LEVEL = 0.9
-MIN_LABELS = 10
+RISK = 0.05  # that a range misses on one given side
+USUAL_LIMIT = 0.1  # the loss of accuracy that matters, where the user names none
+MOST_GAPS = 0.1  # the share of a random sample that may lack its label
 _ARRAYS = ("counts", "sure_counts", "means")
 MIN_STANDARDISED = 5  # With fewer classes, an input's own spread of logits says too little.
-# Logits that vary by this little, beside the usual spread, no longer follow their inputs.
-STUCK_SPREAD, MIN_STUCK = 0.05, 10
-# These were chosen on the design shifts of notebook 15.
 PULL_RAMP = (1.0, 1.4)  # Between these, a growing part of the surplus counts as errors.
-PULL_DOUBT = 0.2
-BELOW, ABOVE = 0.8, 0.2  # The range reaches this share of the estimated loss either way.
-MIX_DOUBT = 0.5  # of the usual error rate, since the threshold suits some classes less well
 
 
 @dataclass(frozen=True)
 class Estimate:
     """A batch's accuracy from 0 to 1, in a range that should hold it nine times in ten.
 
-    With `n_labels` above 0, the range is an exact interval if those rows are a random sample.
+    With `n_labels` above 0, all three rest on the labels. Without any, `value` is a hopeful guess.
     """
 
     value: float
     low: float
     high: float
     n_labels: int = 0
+
+    def shifted(self) -> "Estimate":
+        """For inputs that have shifted: nothing but labels bounds their accuracy."""
+        return self if self.n_labels else Estimate(self.value, 0.0, 1.0)
 
 
 def _standardised(logits: np.ndarray) -> np.ndarray:
@@ -96,51 +100,60 @@ class AccuracyModel:
         parts: dict[str, Any] = {name: arrays[f"accuracy_{name}"] for name in _ARRAYS}
         return cls(**entry, **parts)
 
-    def evidence(self, logits: np.ndarray) -> tuple[float, float, float]:
-        """The share of sure predictions, the share that is surplus to their classes, the pull."""
+    def estimate(self, logits: np.ndarray) -> Estimate:
+        """The guess. Its range allows for chance alone, so the inputs must not have shifted."""
         scores, n, m = _standardised(logits), len(logits), self.counts.sum()
         predicted, n_classes = scores.argmax(axis=1), logits.shape[1]
         sure = np.bincount(predicted[scores.max(axis=1) >= self.threshold], None, n_classes) / n
         usual = (self.sure_counts + 0.5) / (m + 1)
-        room = usual + np.sqrt(usual * (1 - usual) * (1 / n + 1 / m))
+        surplus = np.maximum(sure - usual - np.sqrt(usual * (1 - usual) * (1 / n + 1 / m)), 0).sum()
         shares = np.bincount(predicted, minlength=n_classes) / n
         grown, risen = shares - self.counts / m, scores.mean(axis=0) - shares @ self.means
         towards = risen @ grown / (np.abs(grown).sum() / 2 or 1)
         pull = (towards + np.sqrt(np.mean(risen**2))) / self.spread
-        commonest = scores[predicted == shares.argmax()]
-        varies = stats.median_abs_deviation(commonest).mean() / self.spread
-        if len(commonest) >= MIN_STUCK and varies < STUCK_SPREAD:
-            pull = max(pull, np.mean(PULL_RAMP))  # A dead camera looks like one class: doubt it.
-        return float(sure.sum()), float(np.maximum(sure - room, 0).sum()), float(pull)
-
-    def estimate(self, logits: np.ndarray) -> Estimate:
-        """Without labels. The range widens with the loss, and where the pull is ambiguous."""
-        sure, surplus, pull = self.evidence(logits)
-        pulls = pull + PULL_DOUBT * np.array([0, 1, -1])
-        guessed = (1 - sure) / logits.shape[1]
-        value, low, high = sure + guessed - surplus * np.interp(pulls, PULL_RAMP, (0, 1))
-        n, loss = len(logits), max(self.accuracy - value, 0)
+        hopeful = sure.sum() + (1 - sure.sum()) / n_classes
+        value = hopeful - surplus * np.interp(pull, PULL_RAMP, (0, 1))
         share = (value * n + 2) / (n + 4)  # never 0 or 1, where the error would seem to vanish
-        chance = stats.norm.isf((1 - LEVEL) / 2) * np.sqrt(
-            share * (1 - share) * (1 / n + 1 / self.n_labels)
-        )
-        either_way = chance + MIX_DOUBT * surplus * (1 - self.accuracy)
-        low, high = low - either_way - BELOW * loss, high + either_way + ABOVE * loss
-        return Estimate(float(value), float(max(low, 0)), float(min(high, 1)))
+        # Both the guess and the truth vary from batch to batch.
+        chance = stats.norm.isf(RISK) * np.sqrt(share * (1 - share) * (2 / n + 1 / self.n_labels))
+        return Estimate(float(value), float(max(value - chance, 0)), float(min(value + chance, 1)))
 
 
-def with_labels(guess: Estimate | None, predicted: np.ndarray, labels: np.ndarray) -> Estimate:
-    """Bring in the labels that are not -1. The interval rests on them alone, so it is exact.
+def fewest_right(right: int, drawn: int, total: int, limit: float = USUAL_LIMIT) -> int:
+    """The fewest of `total` that can be right, if `right` of `drawn` random ones are.
 
-    It holds every accuracy of the batch under which the labelled rows are not in either 5% tail of
-    the hypergeometric law. The `guess` steadies the value, unless the labels rule it out.
+    The larger counts are weighted by a triangle that peaks `limit` higher, so a batch that has lost
+    nothing is cleared soonest.
     """
-    n, m, right = len(labels), int(np.sum(labels >= 0)), int(np.sum(labels == predicted))
-    tail, totals = (1 - LEVEL) / 2, range(n + 1)
-    low = bisect_left(totals, True, key=lambda k: stats.hypergeom.sf(right - 1, n, k, m) > tail)
-    end = bisect_left(totals, True, key=lambda k: stats.hypergeom.cdf(right, n, k, m) <= tail)
-    rate, least, most = right / m, low / n, (end - 1) / n
-    if guess and least <= guess.value <= most and least < most:
-        own, other = (most - least) ** 2, (guess.high - guess.low) ** 2
-        rate = (other * rate + own * guess.value) / (own + other)
-    return Estimate(float(np.clip(rate, least, most)), least, most, m)
+    counts, reach = np.arange(right, total - (drawn - right) + 1), max(limit * total, 1)
+    chances = special.softmax(stats.hypergeom.logpmf(right, total, counts, drawn))
+    weights = reach - np.abs(np.arange(1, 2 * reach) - reach)
+
+    def is_possible(place: int) -> bool:
+        possible = weights[: total - counts[place]]
+        larger = chances[place + 1 :][: len(possible)]
+        return RISK * (larger @ possible[: len(larger)]) < chances[place] * possible.sum()
+
+    return right + bisect_left(range(chances.argmax()), True, key=is_possible)
+
+
+def sample_sizes(known: np.ndarray) -> tuple[int, int]:
+    """How many rows from the top have their label: all of them, and all but a few."""
+    mostly = known & (np.cumsum(~known) <= MOST_GAPS * np.arange(1, len(known) + 1))
+    return int(np.argmin([*known, False])), int(np.max(np.flatnonzero(mostly), initial=-1) + 1)
+
+
+def with_labels(predicted: np.ndarray, labels: np.ndarray, limit: float = USUAL_LIMIT) -> Estimate:
+    """The estimate for rows in a random order, of which some have a label other than -1.
+
+    Only the rows from the top are a random sample, and a gap among them counts against either end
+    of the range. Labels further down may have been chosen, so each counts for its own row alone.
+    """
+    known, right, total = labels >= 0, labels == predicted, len(labels)
+    wrong, sizes, ends = known & ~right, set(sample_sizes(known)), []
+    for hits, misses, reach in (right, wrong, limit), (wrong, right, max(limit, USUAL_LIMIT)):
+        fewest = max(fewest_right(hits[:size].sum(), size, total, reach) for size in sizes)
+        ends.append(np.clip(fewest, hits.sum(), total - misses.sum()))
+    low, high = sorted((ends[0] / total, (total - ends[1]) / total))
+    value = np.clip(right.sum() / known.sum(), low, high)
+    return Estimate(float(value), float(low), float(high), int(known.sum()))

@@ -14,7 +14,7 @@ from latentbn.models.protocol import Layer
 MAX_INPUTS = 1_000
 MIN_PLAIN_SIDE, MAX_ASPECT = 8, 2
 CHANNELS_FIRST = "channels-first sequences"
-NOTABLE_SHIFT, NOTABLE_LEVEL = 0.3, 0.001
+NOTABLE_SHIFT, NOTABLE_LEVEL = 0.3, 0.05  # sd, and the share of false discoveries
 
 
 def as_images(batch: np.ndarray) -> np.ndarray | None:
@@ -129,6 +129,6 @@ class InputSummary:
         gap = gap.mask(gap.abs() <= 1e-6 * table["before"].abs(), 0)
         table["shift"] = (gap / table["sd before"]).fillna(0)
         error = np.sqrt(1 / self.n_inputs + 1 / new.n_inputs)
-        chance = error * stats.norm.isf(NOTABLE_LEVEL / 2 / len(table))
-        table["notable"] = table["shift"].abs() > max(chance, NOTABLE_SHIFT)
+        chances = stats.false_discovery_control(2 * stats.norm.sf(table["shift"].abs() / error))
+        table["notable"] = (table["shift"].abs() > NOTABLE_SHIFT) & (chances <= NOTABLE_LEVEL)
         return table.sort_values("shift", key=abs, ascending=False, kind="stable")

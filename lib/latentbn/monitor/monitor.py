@@ -26,6 +26,7 @@ from latentbn.progress import progress
 from latentbn.storage import Arrays
 
 MIN_FIT_INPUTS = 30
+SHIFT_LEVEL = 0.01  # at which `estimate_accuracy` takes a batch to have shifted
 MAX_CHANNELS = 8_192
 BLOCK_VALUES = 1 << 22
 READINGS = ("margins", "classes", "scores")
@@ -147,7 +148,9 @@ class Monitor(FittedToModel):
         self._end_fit(form, inputs, layers)
         return self
 
-    def calibrate(self, x: InputsLike, labels: ArrayLike | None = None) -> "Monitor":
+    def calibrate(
+        self, x: InputsLike, labels: ArrayLike | None = None, independent: bool = False
+    ) -> "Monitor":
         """Set the p-values' scale.
 
         Parameters
@@ -156,6 +159,8 @@ class Monitor(FittedToModel):
             Clean inputs that neither the network nor `fit` has seen.
         labels
             Their true class numbers, for `estimate_accuracy`. An unknown one is -1 or NaN.
+        independent
+            Vouch that `x` are independent draws. Otherwise a series, or many copies, are refused.
 
         Returns
         -------
@@ -164,20 +169,31 @@ class Monitor(FittedToModel):
         """
         inputs = self.checked_inputs(x)
         statistics.require_apart(self.fitting_checksums_, inputs.checksums())
-        self.accuracy_ = (
-            None if labels is None else AccuracyModel.fit(*self._labelled(inputs, labels))
-        )
+        accuracy = None if labels is None else AccuracyModel.fit(*self._labelled(inputs, labels))
         if not self.views_:
-            self.calibration_ = np.sort(self.score(inputs))
+            self.calibration_, self.accuracy_ = np.sort(self.score(inputs)), accuracy
             return self
-        most = comparison.MAX_REFERENCE_INPUTS
-        self.reference_, self.class_counts_, scores = self._read(inputs, most)
-        self.calibration_ = np.sort(scores)
-        statistics.warn_of_near_copies(self.reference_.residuals)
+        reference, counts, scores = self._read(inputs, comparison.MAX_REFERENCE_INPUTS)
+        if not independent:
+            self.require_independent(inputs, counts, reference)
+        self.reference_, self.class_counts_ = reference, counts
+        self.calibration_, self.accuracy_ = np.sort(scores), accuracy
         if inputs.shape:  # Saved activations come without their inputs.
             kind = input_kind(inputs, self.form_.layers(self.input_shape_))
             self.input_summary_ = InputSummary.of(inputs, kind, self.columns_)
         return self
+
+    def require_independent(
+        self, inputs: Inputs, class_counts: np.ndarray, read: Readings | None = None
+    ) -> None:
+        """Refuse a series or many copies. `read` saves a pass, if it is of all the inputs.
+
+        :meta private:
+        """
+        if read is None or len(read) < len(inputs):
+            first = np.arange(min(len(inputs), comparison.MAX_REFERENCE_INPUTS))
+            read = self.readings(inputs.subset(first))
+        statistics.require_independent(inputs, read.residuals, read.classes, class_counts)
 
     @cached_property
     def _tap(self) -> Tap:
@@ -383,7 +399,7 @@ class Monitor(FittedToModel):
         return logits, label_numbers(given, *logits.shape)
 
     def estimate_accuracy(self, x: InputsLike, labels: ArrayLike | None = None) -> Estimate:
-        """Estimate the share of a batch that the model gets right. An attack will fool this.
+        """Estimate the share of a batch that the model gets right.
 
         Parameters
         ----------
@@ -397,7 +413,8 @@ class Monitor(FittedToModel):
         -------
         Estimate
             Its `value`, from 0 to 1, and a range from `low` to `high` that should hold the truth
-            nine times in ten. With labels, that is an exact interval which rests on them alone.
+            nine times in ten. With labels, all three rest on them. Without any, the value is a
+            hopeful guess, and for a batch that has shifted the range runs from 0 to 1.
         """
         self._calibration()
         if self.accuracy_ is None:
@@ -405,9 +422,16 @@ class Monitor(FittedToModel):
                 "To estimate the accuracy, this Monitor needs labelled calibration inputs. Call "
                 "calibrate(x_clean, labels=y_clean)."
             )
-        logits, truth = self._labelled(self.checked_inputs(x), labels)
-        guess = self.accuracy_.estimate(logits)
-        return with_labels(guess, logits.argmax(axis=1), truth) if truth.max() >= 0 else guess
+        inputs = self.checked_inputs(x)
+        logits, truth = self._labelled(inputs, labels)
+        if truth.max() >= 0:
+            sample_first = np.argsort(truth < 0)
+            return with_labels(logits.argmax(axis=1)[sample_first], truth[sample_first])
+        guess, test = (
+            self.accuracy_.estimate(logits),
+            self.compare if self.views_ else self.test_batch,
+        )
+        return guess.shifted() if test(inputs).p_value <= SHIFT_LEVEL else guess
 
     def summary(self) -> pd.DataFrame:
         """Per node: its median, the last cut that the fitting inputs set, and its allowance."""

@@ -1,6 +1,6 @@
 """What a shift looks like, and how well detectors find it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -33,10 +33,10 @@ def _paired_bars(ax: Axes, shares: pd.DataFrame) -> None:
 
 def class_shares(shares: pd.DataFrame) -> Figure:
     """Two columns of shares, before and after, with a row per class."""
-    figure = Figure((min(2.5 + 0.65 * len(shares), 9), 2.8), layout="constrained")
+    figure = Figure((min(2.5 + 0.45 * len(shares), 7), 2.8), layout="constrained")
     ax, names = figure.subplots(), [shortened(str(name)) for name in shares.index]
     _paired_bars(ax, shares)
-    angle, side = (35, "right") if len(names) * max(map(len, names)) > 90 else (0, "center")
+    angle, side = (35, "right") if len(names) * max(map(len, names)) > 70 else (0, "center")
     ax.set_xticks(range(len(names)), names, parse_math=False, rotation=angle, ha=side)
     ax.set_ylabel("share of predictions")
     shared_legend(figure, ax)
@@ -57,7 +57,9 @@ def interval_shares(shares: Mapping[str, pd.DataFrame]) -> Figure:
     return figure
 
 
-def timeline_figure(windows: pd.DataFrame, level: float, onset: int | None, usual: float) -> Figure:
+def timeline_figure(
+    windows: pd.DataFrame, level: float, onsets: Sequence[int], usual: float | None
+) -> Figure:
     """Each window's p-value and, if there is one, its estimated accuracy beside the `usual` one."""
     n_panels, middles = 1 + ("accuracy" in windows), (windows["start"] + windows["stop"]) / 2
     figure, axes = panels((5.2, 1.1 + 1.7 * n_panels), n_panels, sharex=True)
@@ -70,10 +72,12 @@ def timeline_figure(windows: pd.DataFrame, level: float, onset: int | None, usua
         value, low, high = (100 * windows[name] for name in ("accuracy", "low", "high"))
         axes[1].plot(middles, value, ".-", label="estimate, with its range")
         axes[1].vlines(middles, low, high, color=PALETTE[0], alpha=0.4)
-        axes[1].axhline(100 * usual, color="0.4", linestyle="-.", label="calibration inputs")
+        if usual is not None:
+            axes[1].axhline(100 * usual, color="0.4", linestyle="-.", label="calibration inputs")
         axes[1].set(ylabel="accuracy (%)")
-    for ax in axes if onset is not None else ():
-        ax.axvline(onset, color="black", linestyle="--", label="onset" if ax is axes[0] else None)
+    for ax in axes if onsets else ():
+        heights, label = ax.get_xaxis_transform(), "onset" if ax is axes[0] else None
+        ax.vlines(onsets, 0, 1, "black", "--", transform=heights, label=label)
     axes[-1].set(
         xlabel="inputs, in their order", xlim=np.multiply([-0.02, 1], windows["stop"].max())
     )

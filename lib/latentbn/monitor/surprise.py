@@ -9,24 +9,24 @@ import numpy as np
 from scipy import stats
 from sklearn.covariance import ledoit_wolf
 from sklearn.metrics import pairwise_distances
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
-from latentbn.errors import InputError, warn
+from latentbn.errors import InputError, spelt
+from latentbn.inputs.arrays import Inputs
 
 MIN_TAIL_INPUTS = 10  # beyond the last cut that is taken from the data
 SLOPE_CUTS = 3
 MAX_EXACT_SPLITS = 20_000
 MAX_KEPT = 50_000
-HARMLESS_SHARE, MANY_REPEATS = 0.02, 0.1
+HARMLESS_SHARE = 0.02
 MAX_EXACT_WIDTH, WIDE_AXES = 1_024, 400
 MIN_NEIGHBOURS, NEAR = 4, 0.5
 NEAR_BY_CHANCE = 0.25  # Independent inputs come close to it only in one or two dimensions.
 
-
-_COPIES = (
-    "Many of the clean inputs are exact repeats or near copies, such as augmentations or frames of "
-    "a video. If they are not independent draws, the p-values will be too small: keep one of each."
-)
+# How much nearer neighbours may be than distant rows. A file sorted by class is no stream, and
+# sorting brings together what one source gave.
+MOST_SERIAL, MOST_SERIAL_IF_SORTED = 0.05, 0.3
 
 
 def halving_cuts(values: np.ndarray) -> np.ndarray:
@@ -150,7 +150,6 @@ def smallest_checksums(checksums: np.ndarray) -> np.ndarray:
 
 def require_apart(fitting: np.ndarray, calibration: np.ndarray) -> None:
     """Compare the `smallest_checksums` of the fitting rows with those of all calibration rows."""
-    repeated = 1 - len(np.unique(calibration)) / len(calibration)
     if len(fitting) == MAX_KEPT:
         calibration = calibration[calibration <= fitting[-1]]
     if len(fitting) and len(calibration):
@@ -162,9 +161,6 @@ def require_apart(fitting: np.ndarray, calibration: np.ndarray) -> None:
                 f"{shared / len(calibration):.0%} of the calibration inputs are also fitting "
                 "inputs. They look too usual, which would raise false alarms. Calibrate on others."
             )
-        repeated = max(repeated, by_chance / 2)
-    if repeated > MANY_REPEATS:
-        warn(_COPIES)
 
 
 def near_copies(rows: np.ndarray) -> float:
@@ -182,7 +178,56 @@ def near_copies(rows: np.ndarray) -> float:
     return float(np.mean(first / middle < NEAR * (middle / far) ** 3))
 
 
-def warn_of_near_copies(layers: Sequence[np.ndarray]) -> None:
-    """Warn if a layer's values show inputs that are nearly the same, such as frames of a video."""
-    if any(near_copies(rows) > NEAR_BY_CHANCE + 0.5 / len(rows) ** 0.5 for rows in layers):
-        warn(_COPIES)
+def _has_copies(inputs: Inputs, checksums: np.ndarray) -> bool:
+    """Whether many rows recur, though their columns vary too much for that to be chance."""
+    _, first, counts = np.unique(checksums, return_index=True, return_counts=True)
+    if np.mean(counts > 1) <= NEAR_BY_CHANCE:
+        return False
+    rows = inputs.values(first[:100]).reshape(len(first[:100]), -1)
+    columns = rows.T[:: 1 + rows.shape[1] // 2_000]
+    variety = sum(stats.entropy(np.unique(it, return_counts=True)[1]) for it in columns)
+    return variety > 2.5 * math.log(len(counts))
+
+
+def _is_series(layers: Sequence[np.ndarray], classes: np.ndarray, shares: np.ndarray) -> bool:
+    """Whether rows are more like the next one than like one a little further on.
+
+    That lag is short enough to stay within a class, in a file that is sorted by class.
+    """
+    lag, chance = max(2, len(classes) // (8 * np.count_nonzero(shares))), shares @ shares
+    if len(classes) <= lag + MIN_NEIGHBOURS:
+        return False
+    is_sorted = np.mean(classes[lag:] == classes[:-lag]) - chance > (1 - chance) / 4
+    for rows in layers:
+        unit = normalize(rows - rows.mean(axis=0))
+        near, far = (np.square(unit[:-lag] - unit[k:][: len(unit) - lag]).sum(1) for k in (1, lag))
+        gain, most = far - near, MOST_SERIAL_IF_SORTED if is_sorted else MOST_SERIAL
+        if gain.mean() > max(most * far.mean(), 4.5 * stats.sem(gain)):
+            return True
+    return False
+
+
+def require_independent(
+    inputs: Inputs, layers: Sequence[np.ndarray], classes: np.ndarray, class_counts: np.ndarray
+) -> None:
+    """Refuse clean inputs that are plainly not independent draws.
+
+    `layers` and `classes` are the residuals and predictions of the first inputs, in their order.
+    """
+    checksums = inputs.checksums()
+    distinct = np.unique(checksums[: len(classes)], return_index=True)[1]
+    allowed = NEAR_BY_CHANCE + 0.5 / len(distinct) ** 0.5
+    if _has_copies(inputs, checksums) or any(near_copies(it[distinct]) > allowed for it in layers):
+        found = "Many are repeats or near copies of others, as after augmentation. Keep one of each"
+    elif _is_series(layers, classes, class_counts / class_counts.sum()):
+        found = (
+            "Each resembles the one before, as in a time series or a video. Keep only inputs that "
+            "lie far apart, both here and in the batches that you check"
+        )
+    else:
+        return
+    raise InputError(
+        f"The clean inputs in {inputs.source} are not independent, so clean batches would raise "
+        f"false alarms. {found}. If they are independent draws after all, pass "
+        f"{spelt('independent=True')}."
+    )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,16 @@ from latentbn.decisions.network import DecisionNetwork
 from latentbn.decisions.plots import importance_bars
 from latentbn.drawing import use_style
 from latentbn.errors import listed
+from latentbn.inputs.arrays import spans
 from latentbn.inputs.images import channels_last
-from latentbn.models.tap import Recording
+from latentbn.models.tap import MAX_BATCH, Recording
 from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.network_figures import network_drawing
 from latentbn.paper.sensitivity_figures import floor_bars, pairwise_heatmaps
 from latentbn.report.changes import share_text
 from latentbn.report.html import embedded, render, table_html
-from latentbn.report.tiles import Painter, Tile, Words
+from latentbn.report.tiles import Painter, Tile, Words, examples_of
 
 N_COLUMNS, MAX_ERROR_ROWS, ERRORS_PER_CLASS = 5, 8, 6
 MAX_NAMED, MAX_DRAWN_FEATURES, EXAMPLES_PER_END = 3, 18, 5
@@ -30,7 +32,10 @@ MAX_NAMED, MAX_DRAWN_FEATURES, EXAMPLES_PER_END = 3, 18, 5
 
 @dataclass(frozen=True)
 class Findings:
-    """`logits` and `truth`, the true class numbers if known, belong to the `held` inputs."""
+    """`logits` and `truth`, the true class numbers if known, belong to the `held` inputs.
+
+    `unseen` has all inputs that are taken to be new to the network, in parts with their classes.
+    """
 
     title: str
     bn: Abstraction
@@ -44,7 +49,8 @@ class Findings:
     notes: list[str]
     network: DecisionNetwork
     profiles: list[ClassProfile]
-    words: Words | None = None
+    words: Words | None
+    unseen: list[tuple[Recording, np.ndarray]]
 
     @property
     def names(self) -> list[str]:
@@ -59,11 +65,11 @@ class Findings:
 
 
 def _column_names(found: Findings) -> list[str]:
-    return list(found.held.columns or (f"column {i}" for i in range(found.held.shape[0])))
+    return list(found.held.columns or (f"column {i + 1}" for i in range(found.held.shape[0])))
 
 
 def _place(found: Findings, mask: np.ndarray) -> str:
-    """A region in words. Positions count from 0."""
+    """A region in words. Positions count from 0, but a table's columns from 1."""
     if mask.ndim == 1:
         return listed(np.array(_column_names(found))[mask], 8)
     mask = channels_last(mask[None])[0]
@@ -93,18 +99,15 @@ def _n_searched(found: Findings) -> int:
 
 def opening(found: Findings) -> list[str]:
     """What was found and what to do, in two or three sentences."""
-    shortcuts, truth, predicted = shortcut_table(found), found.truth, found.logits.argmax(axis=1)
-    if truth is None:
+    shortcuts = shortcut_table(found)
+    if found.truth is None:
         lines = ["There are no labels, so the model's accuracy and its errors are unknown."]
         step = "run analyze again with --labels, to see the errors and to let check judge harm"
     else:
-        known = truth >= 0
-        counts = class_accuracy(truth[known], predicted[known])
-        shares = counts["correct"] / counts["inputs"]
-        first = (
-            f"The model is right on {np.mean(truth[known] == predicted[known]):.1%} of "
-            f"{known.sum():,} labelled inputs that were held out"
-        )
+        table = _labelled(found)
+        counts = class_accuracy(table["truth"], table["predicted"])
+        shares, right = counts["correct"] / counts["inputs"], counts["correct"].sum() / len(table)
+        first = f"The model is right on {right:.1%} of {len(table):,} labelled inputs"
         step = "test new inputs with latentbn check --max-drop 10"
         if shares.min() < 1:
             worst = found.names[shares.idxmin()]
@@ -174,31 +177,36 @@ def _pictures(found: Findings, profile: ClassProfile, painter: Painter) -> dict[
     }
 
 
-def _mistakes(found: Findings, truth: np.ndarray, number: int) -> dict[str, Any] | None:
-    """A true class's errors in which the predicted class's logit leads the true one's most."""
-    predicted, usual = found.logits.argmax(axis=1), found.monitor.input_summary_
-    wrong = np.flatnonzero((truth == number) & (predicted != number))
-    if not len(wrong):
-        return None
-    lead = found.logits[wrong].max(axis=1) - found.logits[wrong, number]
-    rows = wrong[np.argsort(-lead)[:ERRORS_PER_CLASS]]
-    captions = [f"{found.held.name(row)}: taken for {found.names[predicted[row]]}" for row in rows]
-    part: dict[str, Any] = {"number": number, "name": found.names[number], "count": len(wrong)}
-    shown, part["captions"] = found.held.subset(rows), captions
-    if found.words:
-        return part | {"texts": found.words.lines(shown)}
-    if (painter := found.painter) is None:
-        return part
-    x = shown.first_part().take(slice(None))
-    if usual and usual.kind == "table":
-        return part | {"cells": list(map(usual.furthest_cells, x))}
-    return part | {"inputs": list(map(painter.input, x, captions))}
+def _labelled(found: Findings) -> pd.DataFrame:
+    """A row per unseen input with a label. `lead` is the predicted logit's over the true one's."""
+    tables = []
+    for part, (inputs, truth) in enumerate(found.unseen):
+        for span in spans(len(inputs), MAX_BATCH):
+            z, own = inputs.logits(span), truth[span]
+            table = pd.DataFrame(
+                {"part": part, "row": np.arange(len(z)) + span.start, "truth": own}
+            )
+            lead = z.max(axis=1) - z[np.arange(len(z)), own]
+            tables.append(table.assign(predicted=z.argmax(axis=1), lead=lead)[own >= 0])
+    return pd.concat(tables, ignore_index=True)
 
 
-def _errors(found: Findings, truth: np.ndarray) -> dict[str, Any]:
-    known, predicted = np.flatnonzero(truth >= 0), found.logits.argmax(axis=1)
-    wrong, names = (truth != predicted)[known], found.names
-    per_class = class_accuracy(truth[known], predicted[known])
+def _mistakes(found: Findings, wrong: pd.DataFrame, note: str) -> dict[str, Any]:
+    """The errors of which the model is surest. `note` words their `truth` and `predicted`."""
+    shown: dict[str, Any] = {"count": len(wrong), "texts": [], "tiles": []}
+    for part, rows in wrong.nlargest(ERRORS_PER_CLASS, "lead").groupby("part"):
+        inputs = found.unseen[part][0].subset(rows["row"].to_numpy())
+        pairs = np.array(found.names)[rows[["truth", "predicted"]].to_numpy()]
+        captions = [f"{inputs.name(row)}: {note.format(*pair)}" for row, pair in enumerate(pairs)]
+        more = examples_of(inputs, captions, found.painter, found.words)
+        shown |= {key: shown[key] + value for key, value in more.items()}
+    return shown
+
+
+def _errors(found: Findings) -> dict[str, Any]:
+    table, names = _labelled(found), found.names
+    is_wrong = (table["truth"] != table["predicted"]).to_numpy()
+    per_class, wrong = class_accuracy(table["truth"], table["predicted"]), table[is_wrong]
     shares = {c: share_text(row.correct, row.inputs) for c, row in per_class.iterrows()}
     worst = (per_class["correct"] / per_class["inputs"]).nsmallest(classes.MAX_CLASSES).index
     accuracy = pd.DataFrame(
@@ -209,29 +217,38 @@ def _errors(found: Findings, truth: np.ndarray) -> dict[str, Any]:
         },
         pd.Index([names[c] for c in worst], name="true class"),
     )
-    codes = found.network.transform(found.held.subset(known))
-    gathered = error_intervals(found.network, codes, wrong).head(MAX_ERROR_ROWS)
+    codes = np.vstack([found.network.transform(x)[truth >= 0] for x, truth in found.unseen])
+    gathered = error_intervals(found.network, codes, is_wrong).head(MAX_ERROR_ROWS)
     gathered = gathered.rename(columns={"component": "feature"})
     gathered["feature"] = gathered["feature"].map("D{}".format)  # as on the cards
     gathered.insert(5, "error rate", (gathered["errors"] / gathered["inputs"]).map("{:.1%}".format))
+    by_class = {
+        number: {
+            "name": names[number],
+            "missed": _mistakes(found, wrong[wrong["truth"] == number], "taken for {1}"),
+            "claimed": _mistakes(found, wrong[wrong["predicted"] == number], "it is {0}"),
+        }
+        for number in dict.fromkeys([*worst, *(profile.number for profile in found.profiles)])
+        if wrong[["truth", "predicted"]].eq(number).any(axis=None)
+    }
     return {
-        "overall": share_text(int(np.sum(~wrong)), len(wrong)),
-        "n_wrong": int(wrong.sum()),
+        "overall": share_text(len(table) - len(wrong), len(table)),
+        "n_wrong": len(wrong),
         "n_classes": len(per_class),
         "shares": shares,
         "accuracy": table_html(accuracy),
         "gathered": None
         if gathered.empty
         else table_html(gathered.set_index("feature").iloc[:, 1:]),
-        "n_labels": len(known),
-        "by_class": [part for c in worst if (part := _mistakes(found, truth, c))],
+        "n_labels": len(table),
+        "by_class": by_class,
     }
 
 
 def _decisions(found: Findings) -> dict[str, Any]:
     predicted, painter = found.logits.argmax(axis=1), found.painter
     matched, counts = found.network.predict(found.held) == predicted, np.bincount(predicted)
-    errors = None if found.truth is None else _errors(found, found.truth)
+    errors = None if found.truth is None else _errors(found)
     cards: list[dict[str, Any]] = []
     for profile in found.profiles:
         own = predicted == profile.number
@@ -313,6 +330,7 @@ def render_report(found: Findings) -> str:
         monitor=monitor,
         notes=found.notes,
         examples=examples,
+        source=Path(examples.source).name,
         kind=painter and painter.kind,
         extremes=extremes,
         decisions=_decisions(found),

@@ -4,7 +4,6 @@ import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,12 +20,19 @@ from latentbn.decisions.importance import importance
 from latentbn.decisions.network import DecisionNetwork, deciding_layer
 from latentbn.errors import InputError, LatentbnWarning, listed, spelt, warn
 from latentbn.inputs.arrays import Inputs
+from latentbn.inputs.labels import (
+    ABSENT,
+    MIN_LABELS,
+    MisfitError,
+    cell_text,
+    class_numbers,
+    require_fit,
+)
 from latentbn.models.fitted import MAX_NEURONS
 from latentbn.models.forms import InputsLike, ModelLike, as_model, names_code, open_model
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.models.protocol import Layer, Model
-from latentbn.models.tap import ALL, Probes, Recording
-from latentbn.monitor.accuracy import MIN_LABELS
+from latentbn.models.tap import Probes, Recording
 from latentbn.monitor.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.analyses import pairwise, sensitivity, sensitivity_floor
@@ -66,16 +72,29 @@ def _kept_notes() -> Iterator[list[str]]:
                 warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
 
 
-def _open(form: Model, x: Any, labels: Any, reading: dict[str, Any]) -> tuple[Model, Inputs]:
+def _open(form: Model, x: Any, reading: dict[str, Any]) -> tuple[Model, Inputs]:
     """The clean inputs, and the model as it behaves on them."""
-    inputs = sources.open_inputs(form, x, reading, labels=labels)
+    inputs = sources.open_inputs(form, x, reading)
     form = form.tried_on(inputs)
     if message := raw_pixel_message(form, inputs):
         raise InputError(message)
-    if inputs.columns:
-        shown = listed(inputs.columns, 8)
-        warn(f"The columns must be in the order that the model was trained on. Here: {shown}")
     return form, inputs
+
+
+def _class_names(form: Model, shape: tuple[int, ...], given: Any) -> list[str] | None:
+    """Those that were given, or else those that the model declares."""
+    n_classes, declared = form.n_classes(shape), form.declared().class_names or []
+    if given is None:  # ImageNet has two classes called crane.
+        names = [f"{it} ({i})" if declared.count(it) > 1 else it for i, it in enumerate(declared)]
+        return names if len(names) == n_classes else None
+    given = [given[key] for key in sorted(given, key=int)] if isinstance(given, dict) else given
+    names = list(map(cell_text, np.ravel(given)))
+    if "" in names or not len(set(names)) == len(names) == n_classes:
+        raise InputError(
+            f"The model has {n_classes} classes, so {spelt('class_names')} needs as many different "
+            f"names, in its order; not {listed([*map(repr, names)], 12)}."
+        )
+    return names
 
 
 def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inputs]:
@@ -128,24 +147,62 @@ def _record(
     return bn, network, [bn.fit_and_record(fitting, probes), bn.record(held, probes)]
 
 
+def _truth(
+    parts: Sequence[Recording], names: list[str] | None, names_given: bool, asked_for: bool
+) -> tuple[list[np.ndarray], list[str] | None]:
+    """The classes of the parts of one set of inputs, and their names. A part may lack a class."""
+    predictions, (n_classes, *_) = zip(*(part.predicted() for part in parts), strict=True)
+    predicted, labels = np.concatenate(predictions), [part.labels for part in parts]
+    truth = np.full(len(predicted), ABSENT)
+    # The labels may spell the classes in another way than the model declares.
+    for tried in [] if labels[0] is None else [names] if names_given else [names, None]:
+        try:
+            truth, names = class_numbers(np.concatenate(labels), predicted, n_classes, tried)
+            break
+        except InputError as error:
+            if isinstance(error, MisfitError) or names_given or (asked_for and not tried):
+                raise
+            if not tried:
+                warn(f"No accuracy is shown. {error}")
+                break
+    require_fit(truth, predicted, names)
+    return np.split(truth, np.cumsum(list(map(len, parts)))[:-1]), names
+
+
 def _classes(
-    inputs: Inputs, parts: Sequence[Recording], held: Recording, asked_for: bool
-) -> tuple[np.ndarray | None, list[str] | None]:
-    """The `held` inputs' classes. Their names come from all `parts`, as one may lack a class."""
-    in_order = replace(inputs, index=np.concatenate([part.numbers(ALL) for part in parts]))
-    predicted, sizes = zip(*(part.predicted() for part in parts), strict=True)
-    _, names = sources.labelled_classes(
-        in_order, np.concatenate(predicted), sizes[0], None, asked_for
-    )
-    return sources.labelled_classes(held, *held.predicted(), names, asked_for)
+    fitting: Recording,
+    held: Recording,
+    is_split: bool,
+    names: list[str] | None,
+    names_given: bool,
+    asked_for: tuple[bool, bool],
+) -> tuple[list[tuple[Recording, np.ndarray]], list[str] | None]:
+    """The inputs that are new to the network, ending with `held`, with their classes; the names."""
+    new = [fitting, held] if is_split else [fitting]
+    truths, names = _truth(new, names, names_given, asked_for[0])
+    if fitting.columns and truths[0].max() < 0:  # Labels would have shown a wrong order.
+        shown = listed(fitting.columns, 8)
+        warn(f"The columns must be in the order that the model was trained on. Here: {shown}")
+    if not is_split:
+        new, names_given = [held], names_given or (bool(names) and truths[0].max() >= 0)
+        truths, names = _truth(new, names, names_given, asked_for[1])
+    return list(zip(new, truths, strict=True)), names
 
 
 def _fit_monitor(
-    bn: Abstraction, fitting: Recording, held: Recording, truth: np.ndarray | None
+    bn: Abstraction,
+    fitting: Recording,
+    held: Recording,
+    truth: np.ndarray,
+    is_split: bool,
+    independent: bool,
 ) -> Monitor:
     monitor = Monitor(bn.form_, bn.layers_, bn.random_state, bn.head).fit(fitting)
-    known = np.empty(0) if truth is None else truth[truth >= 0]
-    return monitor.calibrate(held, truth if len(known) >= MIN_LABELS and np.ptp(known) else None)
+    if is_split and not independent:  # The held-out rows lie too far apart to tell.
+        monitor.require_independent(fitting, np.bincount(fitting.predicted()[0]))
+    known = truth[truth >= 0]
+    usable = len(known) >= MIN_LABELS and np.ptp(known)
+    return monitor.calibrate(held, truth if usable else None, independent)
 
 
 def _measure(
@@ -153,7 +210,7 @@ def _measure(
 ) -> dict[str, pd.DataFrame]:
     counted, seed = fitting.at_most(MAX_SENSITIVITY_INPUTS, bn.random_state), bn.random_state
     return {
-        "importance": importance(bn, examples, seed, x_fit=counted),
+        "importance": importance(bn, examples, seed, x_fit=counted, with_svm=False),
         "sensitivity": sensitivity(bn, counted),
         "sensitivity_floor": sensitivity_floor(bn, counted, random_state=seed),
         "pairwise": pairwise(bn, counted, seed),
@@ -211,8 +268,10 @@ def analyze(
     *,
     layers: Sequence[str] | None = None,
     calibration: InputsLike | Path | None = None,
-    labels: ArrayLike | Path | None = None,
+    labels: ArrayLike | Path | bool | None = None,
     calibration_labels: ArrayLike | Path | None = None,
+    class_names: Sequence[str] | None = None,
+    independent: bool = False,
     extraction: str = "pca",
     n_features: int = 3,
     n_intervals: int | None = None,
@@ -239,7 +298,13 @@ def analyze(
         Clean inputs that are new to the model, or their file. None holds out a quarter of `x`.
     labels, calibration_labels
         The true classes of `x` and of `calibration`, or their files. An unknown one is -1, NaN or
-        empty. With them, `check` can estimate the accuracy of inputs that have none.
+        empty. With them, `check` can judge what a shift costs. Labels under which the model only
+        guesses are refused. `labels=False` ignores those that come with the inputs.
+    class_names
+        In the model's order. None takes its `id2label`, or else the labels in sorted order.
+    independent
+        Vouch that the clean inputs are independent draws. Otherwise a time series, or many near
+        copies, are refused.
     n_intervals
         Intervals per feature. None is 2 to 10, by the number of inputs.
     pooling
@@ -255,9 +320,9 @@ def analyze(
     Returns
     -------
     pandas.DataFrame
-        The table of `importance`. The report is `report.html` in `out`. The table's
-        `attrs["summary"]` has the report's opening sentences, and `attrs["shortcuts"]` a dict for
-        each class that rests on one small fixed region.
+        The table of `importance`, without the SVM. The report is `report.html` in `out`. The
+        table's `attrs["summary"]` has the report's opening sentences, and `attrs["shortcuts"]` a
+        dict for each class that rests on one small fixed region.
 
     Examples
     --------
@@ -274,36 +339,45 @@ def analyze(
     grid = extraction, n_features, 2 if n_intervals is None else n_intervals
     Abstraction(None, None, *grid).check_settings()
     require_storable(extraction)
+    if calibration is None and calibration_labels is not None:
+        raise InputError(f"{spelt('calibration_labels')} needs {spelt('calibration=')} too.")
     reading, tokenizer = sources.given_options(reading), open_tokenizer(tokenizer)
     x, seed = sources.open_activations(x) if model is None else x, random_state
     form = as_model(open_model(model), head, x)
     folder.require_writable(Path(out))
     with _kept_notes() as notes:
-        form, inputs = _open(form, x, labels, reading)
+        form, inputs = _open(form, x, reading)
         reading |= sources.given_options({"scale": inputs.scale, "offset": inputs.offset})
+        names = _class_names(form, inputs.shape, class_names)
+        inputs, unseen = sources.labelled(inputs, x, labels, reading, names)[0], None
         if calibration is not None:
-            like = inputs.shape, inputs.columns
-            calibration = sources.open_inputs(form, calibration, reading, *like, calibration_labels)
+            unseen = sources.open_inputs(form, calibration, reading, inputs.shape, inputs.columns)
+            own = False if labels is False and calibration_labels is None else calibration_labels
+            unseen = sources.labelled(unseen, calibration, own, reading, names)[0]
 
-        bn, network, parts = _record(
-            form, *_split(inputs, calibration, seed), layers, extraction=extraction, head=head,
+        bn, network, (fitting, held) = _record(
+            form, *_split(inputs, unseen, seed), layers, extraction=extraction, head=head,
             n_features=n_features, n_intervals=n_intervals, pooling=pooling, random_state=seed,
         )  # fmt: skip
-        (fitting, held), asked_for = parts, labels is not None or calibration_labels is not None
-        truth, names = _classes(inputs, parts[:1] if calibration else parts, held, asked_for)
+        is_split, asked_for = unseen is None, (labels is not None, calibration_labels is not None)
+        new, names = _classes(fitting, held, is_split, names, class_names is not None, asked_for)
+        truth = new[-1][1] if new[-1][1].max() >= 0 else None
 
-        monitor = _fit_monitor(bn, fitting, held, truth)
+        monitor = _fit_monitor(bn, fitting, held, new[-1][1], is_split, independent)
         network.fit(fitting.at_most(MAX_DECISION_INPUTS, seed))
 
         examples, per_class = held.at_most(MAX_RANKING_INPUTS, seed), network.importance(held)
         per_class = per_class.set_axis(names or per_class.columns, axis=1)
         tables, logits = _measure(bn, fitting, examples, per_class), held.logits()
         profiles = class_profiles(network, held, logits.argmax(axis=1), seed, truth)
-        found = Findings(
-            _title(model, inputs), bn, monitor, held, logits, truth, names, examples, tables, notes,
-            network, profiles, Words.of(network, tokenizer),
-        )  # fmt: skip
-    folder.write_folder(Path(out), partial(_write, found, model, reading), [])
+
+    given = inputs, unseen, x, calibration, labels, calibration_labels, model
+    notes = [sources.without_folders(note, *given) for note in notes]
+    found = Findings(
+        _title(model, inputs), bn, monitor, held, logits, truth, names, examples, tables, notes,
+        network, profiles, Words.of(network, tokenizer), new,
+    )  # fmt: skip
+    folder.write_folder(Path(out), partial(_write, found, model, reading), sources.files_of(*given))
     table = found.tables["importance"]
     table.attrs = {"summary": opening(found), "shortcuts": shortcut_table(found).to_dict("records")}
     return table

@@ -1,4 +1,4 @@
-"""What `check` found in a batch, its verdict in plain words, and how numbers are worded."""
+"""What `check` found in a batch, put into plain words."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,31 +7,32 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from latentbn.errors import listed, spelt
+from latentbn.errors import listed
+from latentbn.inputs.label_files import LABEL, ORDER
 from latentbn.models.tap import Recording
-from latentbn.monitor import comparison as batches
-from latentbn.monitor.comparison import CLASSES, MARGIN, SCORE, Comparison
+from latentbn.monitor.accuracy import Estimate, sample_sizes
+from latentbn.monitor.comparison import CLASSES, MARGIN, SCORE, Comparison, share_p_values
 from latentbn.monitor.input_summary import InputSummary, input_kind
 from latentbn.monitor.monitor import Monitor
-from latentbn.monitor.timeline import MOST_SPLITS
+from latentbn.monitor.timeline import Shift
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.intervals import encode
 from latentbn.report.folder import Manifest
-from latentbn.report.harm import Harm
+from latentbn.report.gate import HARMFUL, PASSED, Gate, Ruling
 
-MAX_NAMED = 4
+MAX_NAMED, MAX_SPELLS = 4, 12
 SMALLEST_SHOWN = 1e-12
 SLIGHT_EFFECT = 0.3
 REPEAT_SAMPLE, REPEATED_SHARE, MIN_REPEATS = 2_000, 0.2, 3
 NOT_SAFE = (
-    "This does not show that the inputs are safe or the predictions right: a slight shift, a few "
-    "bad inputs or a change in the true labels can pass."
+    "Finding no shift does not show that the inputs are safe or the predictions right: a slight "
+    "shift, a few bad inputs or a change in the true labels can pass."
 )
 VERSION_1 = (
     "This analysis is from an older release (format version 1), so the test only asks whether "
     "inputs are more unusual. Run analyze again to test for any shift."
 )
-ONLY_UNUSUAL = "This test only asks whether inputs are more unusual; {} finds more shifts."
+ONLY_UNUSUAL = "This test only asks whether inputs are more unusual; --test any finds more shifts."
 
 
 def p_text(p_value: float) -> str:
@@ -52,9 +53,9 @@ def share_text(count: int, total: int) -> str:
 
 @dataclass(frozen=True)
 class Changes:
-    """`comparison` is None for an analysis of format 1, and `test` is the test that was run.
+    """`comparison` is None for an analysis of format 1. `sheet` names the table to fill in.
 
-    If some `windows` have shifted, `inputs`, `table` and `comparison` are of those alone.
+    If some windows have shifted, `inputs`, `table` and `comparison` are of their spells alone.
     """
 
     manifest: Manifest
@@ -63,17 +64,14 @@ class Changes:
     inputs: Recording
     table: pd.DataFrame
     comparison: Comparison | None
-    test: str
-    p_value: float
-    alpha: float
-    harm: Harm | None = None
-    windows: pd.DataFrame | None = None
-    onset_name: str = ""
+    gate: Gate
+    is_gated: bool  # whether the user set the limit
+    sheet: str
 
     @property
-    def shifted(self) -> bool:
-        """The verdict."""
-        return self.p_value <= self.alpha
+    def shift(self) -> Shift:
+        """The tests' result."""
+        return self.gate.shift
 
     def class_name(self, number: int) -> str:
         """What a user calls a class."""
@@ -106,7 +104,7 @@ def feature_changes(before: list[np.ndarray], now: list[np.ndarray]) -> pd.DataF
     rows = []
     for old, new in zip(before, now, strict=True):
         old_sets, new_sets = (np.concatenate([c, np.cumsum(c)[1:-2]]) for c in (old, new))
-        least = batches.share_p_values(old_sets, old.sum(), new_sets, new.sum()).min()
+        least = share_p_values(old_sets, old.sum(), new_sets, new.sum()).min()
         moved = np.abs(new / new.sum() - old / old.sum()).sum() / 2
         rows.append((moved, min(least * len(before), 1)))
     return pd.DataFrame(rows, columns=["share moved", "p_value"])
@@ -123,7 +121,7 @@ def _node_words(layer: str, node: str, direction: str) -> str:
 
 
 def _moved_nodes(found: Changes, nodes: pd.DataFrame) -> Iterator[str]:
-    moved = nodes[nodes["p_value"] <= found.alpha].sort_values("effect", ascending=False)
+    moved = nodes[nodes["p_value"] <= found.shift.alpha].sort_values("effect", ascending=False)
     if moved.empty:  # Windows can shift in opposite ways.
         return
     yield "What moved, largest first, in standard deviations (sd):"
@@ -134,7 +132,7 @@ def _moved_nodes(found: Changes, nodes: pd.DataFrame) -> Iterator[str]:
 
 
 def _moved_classes(found: Changes, classes: pd.DataFrame) -> Iterator[str]:
-    moved = classes[classes["p_value"] <= found.alpha]
+    moved = classes[classes["p_value"] <= found.shift.alpha]
     moved = moved.assign(gap=moved["batch"] - moved["calibration"])
     moved = moved.sort_values("gap", key=abs, ascending=False)
     for word, rows in (("more", moved[moved["gap"] > 0]), ("less", moved[moved["gap"] < 0])):
@@ -164,65 +162,97 @@ def _moved_inputs(found: Changes) -> Iterator[str]:
         yield f"{share:.0%} of the inputs are the same as {name}. Is the feed frozen?"
 
 
-def _accuracies(found: Changes) -> str:
-    table, calibration = found.table, found.manifest.calibration
-    now = share_text(int((table["label"] == table["predicted"]).sum()), len(table))
-    if calibration.get("n_correct") is None:
-        return (
-            f"Accuracy, with its 95% interval: {now}. The analysis had no labels to compare with."
-        )
-    before = share_text(
-        calibration["n_correct"], calibration.get("n_labels", calibration["n_inputs"])
-    )
-    return f"Accuracy, with 95% intervals: {now}, against {before} on the calibration inputs."
-
-
 def _headline(found: Changes) -> str:
-    windows, p_value, tested = found.windows, p_text(found.p_value), f"{len(found.table):,} inputs"
+    shift, inputs = found.shift, found.gate.inputs
+    windows, p_value, tested = shift.windows, p_text(shift.p_value), f"{len(inputs):,} inputs"
     if windows is not None:
-        some = f"{windows['shifted'].sum():,} of " * found.shifted
-        tested = f"{some}{len(windows):,} windows of {windows['stop'].iloc[0]:,} inputs"
-        tested += f", beginning near {found.onset_name}" * found.shifted
+        each = f"{len(windows):,} windows of {windows['stop'].iloc[0]:,} inputs"
+        if shift.onset is not None:
+            alarms = f"{windows['shifted'].sum():,} of {each}"
+            tested = f"{alarms}, beginning near {inputs.name(shift.onset)}"
+        else:
+            tested = f"{each}, taken together" if shift.found else each
     return (
-        f"{'SHIFT FOUND' if found.shifted else 'No shift found'} in {tested}: "
-        f"p {'= ' * (p_value[0] != '<')}{p_value}, at level {found.alpha:g}."
+        f"{'SHIFT FOUND' if shift.found else 'No shift found'} in {tested}: "
+        f"p {p_value if p_value[0] == '<' else f'= {p_value}'}, at level {shift.alpha:g}."
     )
 
 
-def _limits_of_the_test(found: Changes) -> Iterator[str]:
-    size, level, n_splits = len(found.table), found.alpha, batches.N_SPLITS
-    remedy = f"Use {spelt('alpha=0.001')} or more."
-    if found.windows is not None:
-        size, level = found.windows["stop"].iloc[0], level / len(found.windows)
-        n_splits, remedy = MOST_SPLITS, f"Use a larger {spelt('window')} or {spelt('alpha')}."
-    n_clean = len(found.monitor.calibration_)
-    n_clean = min(n_clean, batches.MAX_REFERENCE_INPUTS) if found.test == "any" else n_clean
-    if 1 / batches.count_splits(size, size + n_clean) > level:
-        yield "With so few inputs and calibration inputs, no shift can be found at this level."
-    elif found.test == "any" and found.p_value * level / found.alpha <= 1.001 / n_splits:
-        yield f"The p-value is as low as this test can show here. {remedy}"
+def _accuracy_text(found: Estimate) -> str:
+    if found.low == found.high:
+        return f"{found.value:.1%}, from all {found.n_labels:,} labels"
+    basis = (
+        f"from {found.n_labels:,} labels" if found.n_labels else "a hopeful guess without labels"
+    )
+    return f"{found.value:.1%}, {basis} (it may be {found.low:.1%} to {found.high:.1%})"
+
+
+def _accuracy(gate: Gate) -> str:
+    if (estimate := gate.whole.estimate) is None:
+        return "The accuracy is unknown, since neither the analysis nor these inputs have labels."
+    usual = f", against {gate.usual:.1%} on the calibration inputs" if gate.usual else ""
+    return f"Accuracy: {_accuracy_text(estimate)}{usual}."
+
+
+def _rows_of(gate: Gate, ruling: Ruling) -> str:
+    return f"{gate.inputs.name(ruling.start)} to {gate.inputs.name(ruling.stop - 1)}"
+
+
+def _outcome(found: Changes) -> str:
+    """The gate's outcome, and the next step."""
+    gate, worst = found.gate, found.gate.rulings[0]
+    if gate.usual is None:
+        return "Next: to have harm judged, run analyze with --labels, then check with --max-drop."
+    limit = f"{100 * gate.limit:g} points"
+    place = "" if worst is gate.whole else f" from {_rows_of(gate, worst)}"
+    has_labels = worst.estimate and worst.estimate.n_labels
+    if worst.outcome == PASSED:
+        proven = worst.estimate and has_labels and worst.estimate.low > gate.usual - gate.limit
+        reason = "No shift was found, and no label says otherwise"
+        reason = f"The labels show that less than {limit} are lost" if proven else reason
+    elif worst.outcome == HARMFUL:
+        basis = "The labels show that" if has_labels else "Even by the guess,"
+        reason = f"{basis} {limit} or more are lost{place}, so hold back these predictions"
+    else:
+        reason = f"Only labels can show that less than {limit} are lost{place}"
+    if len(wanted := gate.to_label):
+        reason += (
+            f". Next: label {len(wanted):,} more. Sort {found.sheet} by {ORDER}, fill in the "
+            f"column {LABEL} for the first {gate.label_order[wanted[-1]]:,} rows, and check again "
+            "with --labels"
+        )
+    return f"{worst.outcome.upper()}. {reason}." if found.is_gated else f"{reason}."
+
+
+def _about_the_gate(gate: Gate) -> Iterator[str]:
+    known = gate.labels >= 0
+    in_order = known[np.argsort(gate.label_order)]
+    if chosen := in_order[sample_sizes(in_order)[1] :].sum():
+        yield (
+            f"Of the {known.sum():,} labels, {chosen:,} do not follow {ORDER} from its top. They "
+            "may be no random sample, so each counts for its own input alone."
+        )
+    if gate.shift.windows is not None:
+        yield f"Taken as a whole, the inputs have the p-value {p_text(gate.shift.whole)}."
+    worst = [it for it in gate.rulings if it is not gate.whole][:MAX_SPELLS]
+    for spell in sorted(worst, key=lambda it: it.start):
+        parts = ["shifted" if spell.shifted else "no shift found"]
+        parts += [f"accuracy {_accuracy_text(spell.estimate)}"] if spell.estimate else []
+        parts += [spell.outcome] if gate.usual is not None else []
+        yield f"  {_rows_of(gate, spell)}: {'; '.join(parts)}."
+    if len(gate.spells) > MAX_SPELLS:
+        yield f"  {len(gate.spells) - MAX_SPELLS:,} more stretches are in the result's spells."
 
 
 def described(found: Changes) -> Iterator[str]:
     """The lines that `check` prints. Those that are indented belong to the one before."""
-    table, comparison = found.table, found.comparison
-    yield _headline(found)
-    if "label" in table and table["label"].min() >= 0:
-        yield _accuracies(found)
-    elif found.harm:
-        yield found.harm.accuracy_line()
-    if found.harm:
-        yield found.harm.next_step()
-    if "label" in table and 0 < (known := int(sum(table["label"] >= 0))) < len(table):
-        right = sum(table["label"] == table["predicted"])
-        yield (
-            f"Accuracy on the labelled inputs alone: {right:,} of {known:,} are right. "
-            f"The other {len(table) - known:,} have no label."
-        )
-    if found.shifted and found.windows is not None:
-        yield f"The accuracy and what follows are of the {len(table):,} inputs in those windows."
-    if found.shifted:
-        if comparison and found.test == "any":
+    table, comparison, shift = found.table, found.comparison, found.shift
+    yield from (_headline(found), _accuracy(found.gate), _outcome(found))
+    yield from _about_the_gate(found.gate)
+    if len(table) < len(found.gate.inputs):
+        yield f"What follows is of the {len(table):,} inputs in the spells that shifted."
+    if shift.found:
+        if comparison and shift.test == "any":
             yield from _moved_nodes(found, comparison.nodes)
             yield from _moved_classes(found, comparison.classes)
         else:
@@ -231,8 +261,7 @@ def described(found: Changes) -> Iterator[str]:
         yield from _moved_inputs(found)
     else:
         yield NOT_SAFE
-        yield from _limits_of_the_test(found)
     flagged = np.mean(table["p_value"] <= 0.05)
     yield f"{flagged:.1%} of the inputs have p <= 0.05; expect 5% on clean data."
-    if found.test == "unusual":
-        yield ONLY_UNUSUAL.format(spelt('test="any"')) if comparison else VERSION_1
+    if shift.test == "unusual":
+        yield ONLY_UNUSUAL if comparison else VERSION_1

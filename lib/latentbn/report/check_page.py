@@ -1,6 +1,6 @@
 """One self-contained HTML page about a checked batch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,11 @@ import pandas as pd
 from latentbn.drawing import use_style
 from latentbn.monitor.input_summary import InputSummary
 from latentbn.monitor.plots import class_shares, interval_shares, timeline_figure
-from latentbn.monitor.timeline import onset
 from latentbn.paper.intervals import encode
 from latentbn.paper.network_figures import network_drawing
 from latentbn.report.changes import Changes, feature_changes, p_text, value_text
 from latentbn.report.html import embedded, render, table_html
-from latentbn.report.tiles import Painter, Words
+from latentbn.report.tiles import Painter, Words, examples_of
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 4
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES = 20, 8, 3
@@ -24,21 +23,13 @@ MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES = 20, 8, 3
 def _examples(
     found: Changes, rows: np.ndarray, painter: Painter | None, words: Words | None
 ) -> dict[str, Any]:
-    """Some inputs with their predictions, as `tiles`, or as `texts` under their captions."""
+    """Some inputs with their predictions."""
     captions, inputs = [], found.inputs.subset(rows)
     for row in found.table.iloc[rows].to_dict("records"):
         label = f"; label: {found.class_name(row['label'])}" if row.get("label", -1) >= 0 else ""
         predicted = f"{found.class_name(row['predicted'])} ({row['confidence']:.0%})"
         captions.append(f"{row['input']}: {predicted}{label}; p {p_text(row['p_value'])}")
-    texts: Iterable[Any] = [""] * len(rows)
-    if words:
-        texts = words.lines(inputs)
-    elif painter:
-        x = inputs.first_part().take(slice(None))
-        if painter.usual.kind != "table":
-            return {"tiles": list(map(painter.input, x, captions))}
-        texts = map(painter.usual.furthest_cells, x)
-    return {"texts": list(zip(captions, texts, strict=True))}
+    return examples_of(inputs, captions, painter, words)
 
 
 def _classes(found: Changes) -> dict[str, Any]:
@@ -69,7 +60,7 @@ def _classes(found: Changes) -> dict[str, Any]:
 def _features(found: Changes, painter: Painter | None, words: Words | None) -> dict[str, Any]:
     bn, (before, now) = found.bn, found.interval_counts()
     summary, changes = bn.summary(), feature_changes(before, now)
-    shade = changes["share moved"].where(changes["p_value"] <= found.alpha, 0)
+    shade = changes["share moved"].where(changes["p_value"] <= found.shift.alpha, 0)
     values, shares, examples = found.inputs.features(), {}, []
     for column in shade[shade > 0].nlargest(MAX_FEATURES).index:
         name = f"{summary['node'].iloc[column]} {summary.index[column][0]}"
@@ -109,22 +100,25 @@ def _statistics(before: InputSummary, now: InputSummary) -> str:
 
 
 def _timeline(found: Changes) -> str | None:
-    if (windows := found.windows) is None:
+    if (windows := found.gate.timeline()) is None:
         return None
-    usual = found.monitor.accuracy_.accuracy if found.monitor.accuracy_ else 1
-    return embedded(timeline_figure(windows, found.alpha / len(windows), onset(windows), usual))
+    onsets = [spell.start for spell in found.gate.spells if spell.shifted]
+    level = found.shift.alpha / 2 / len(windows)
+    return embedded(timeline_figure(windows, level, onsets, found.gate.usual))
 
 
 def render_check(found: Changes, lines: Sequence[str], network: Any, tokenizer: Any) -> str:
     """The page, which opens with the `lines` that `check` prints."""
     use_style()
+    if network:  # One from an older file learns here which rows the model takes.
+        network.checked_inputs(found.inputs)
     words = Words.of(network, tokenizer)
     before, now = found.input_summaries()
     usual, table, nodes = before or now, found.table, None
     painter = usual and now and Painter(usual, bool(found.bn.columns_), now.limits)
-    if found.comparison and found.test == "any":
+    if found.comparison and found.shift.test == "any":
         nodes = found.comparison.nodes
-        moved = np.where(nodes["p_value"] <= found.alpha, "yes", "")
+        moved = np.where(nodes["p_value"] <= found.shift.alpha, "yes", "")
         nodes = nodes.assign(direction=nodes["direction"].where(moved == "yes", ""))
         nodes = table_html(nodes.assign(p_value=nodes["p_value"].map(p_text), moved=moved))
     unusual = table["score"].nlargest(N_EXAMPLES).index.to_numpy()
@@ -135,6 +129,7 @@ def render_check(found: Changes, lines: Sequence[str], network: Any, tokenizer: 
         found=found,
         lines=lines,
         timeline=_timeline(found),
+        to_label=list(map(found.gate.inputs.name, found.gate.to_label)),
         has_words=bool(words),
         kind=usual and usual.kind,
         statistics=before and now and _statistics(before, now),

@@ -1,17 +1,24 @@
 """Open what `analyze` and `check` are given, whether it is in a file or in memory."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+import pandas as pd
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, spelt
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.files import load_inputs, require_scaling
-from latentbn.inputs.labels import class_numbers, read_labels
+from latentbn.inputs.label_files import matched, read_labels
+from latentbn.inputs.labels import Names, unmasked
+from latentbn.inputs.numpy_files import split_key
+from latentbn.inputs.parts import LABEL_NAMES
+from latentbn.inputs.tables import read_table
 from latentbn.models.forms import call_code, names_code
 from latentbn.models.protocol import Model
 from latentbn.models.saved_activations import Activations, ActivationsInputs, ActivationsModel
@@ -63,10 +70,9 @@ def open_inputs(
     reading: dict[str, Any],
     shape: Shape | None = None,
     columns: Sequence[str] | None = None,
-    labels: Any = None,
     keep_gaps: bool = False,
 ) -> Inputs:
-    """`x` as the model takes it, read with the options of `load_inputs`, and with its `labels`."""
+    """`x` as the model takes it, read with the options of `load_inputs`."""
     if isinstance(form, ActivationsModel):
         if reading:
             raise InputError(f"Saved activations are used as they are. Leave out {min(reading)}.")
@@ -82,10 +88,49 @@ def open_inputs(
         require_scaling(reading.get("scale"), reading.get("offset"))
         inputs = replace(inputs, scale=reading.get("scale"), offset=reading.get("offset"))
         inputs = form.inputs(inputs, shape, columns)  # Inputs with parts refuse a scale.
-    if labels is None:
-        return inputs
+    return inputs
+
+
+def _with_index(table: pd.DataFrame) -> pd.DataFrame:
+    """An index becomes a column, unless it merely counts."""
+    counts = pd.api.types.is_integer_dtype(table.index) and table.index.name is None
+    return table if counts or table.index.name in table else table.reset_index()
+
+
+def _ids(x: Any, inputs: Inputs, reading: dict[str, Any]) -> pd.DataFrame:
+    """The columns of a table of inputs that are no features, and that tell its rows apart."""
+    if isinstance(x, pd.DataFrame):
+        table = _with_index(x).rename(columns=str)
+    elif inputs.name(0).startswith("line ") and Path(inputs.source).is_file():
+        with warnings.catch_warnings(action="ignore"):  # They were given at the first reading.
+            options = {name: reading.get(name) for name in ("decimal", "header", "encoding")}
+            table = read_table(inputs.source, **options).iloc[inputs.numbers(slice(None))]
+    else:
+        return pd.DataFrame()
+    used = {name.lower() for name in inputs.columns or ()} | LABEL_NAMES
+    spare = table[[name for name in table if name.lower() not in used]].select_dtypes(None, float)
+    return spare[[name for name in spare if spare[name].is_unique]]
+
+
+def labelled(
+    inputs: Inputs, x: Any, labels: Any, reading: dict[str, Any], class_names: Names
+) -> tuple[Inputs, pd.DataFrame]:
+    """`inputs`, which came from `x`, with `labels`; and any other columns that those came with.
+
+    None keeps the labels that came with the inputs, and False drops them.
+    """
+    others, source = pd.DataFrame(), str(labels) if is_path(labels) else "the table of labels"
+    if labels is None or labels is False:
+        return inputs if labels is None else replace(inputs, stored_labels=None), others
     inputs.require_in_order(spelt("labels"))
-    labels = read_labels(Path(labels), len(inputs)) if is_path(labels) else np.asarray(labels)
+    labels = read_labels(labels, len(inputs)) if is_path(labels) else labels
+    if isinstance(labels, dict):
+        labels = pd.Series(labels).rename_axis("row")
+    labels = labels.to_frame("label") if isinstance(labels, pd.Series) else labels
+    if isinstance(labels, pd.DataFrame):
+        names, ids = list(map(inputs.name, range(len(inputs)))), partial(_ids, x, inputs, reading)
+        labels, others = matched(_with_index(labels), source, names, cache(ids), class_names)
+    labels = unmasked(labels)
     if labels.shape[:1] != (len(inputs),):
         raise InputError(
             f"There are {len(inputs):,} inputs in {inputs.source}, but the labels have shape "
@@ -99,29 +144,27 @@ def open_inputs(
         )
     stored = np.zeros((len(inputs.stored), *labels.shape[1:]), labels.dtype)
     stored[inputs.numbers(slice(None))] = labels
-    return replace(inputs, stored_labels=stored)
+    return replace(inputs, stored_labels=stored), others
 
 
-def labelled_classes(
-    inputs: Inputs,
-    predicted: np.ndarray,
-    n_classes: int,
-    names: Sequence[str] | None,
-    asked_for: bool,
-    numbered: bool = False,
-) -> tuple[np.ndarray | None, list[str] | None]:
-    """The inputs' class numbers, with -1 for a label that has not arrived, and the classes' names.
+def files_of(*given: Any) -> list[Path]:
+    """The files that some inputs, labels or a model came from. Code may import its neighbours."""
+    files: list[Path] = []
+    for one in given:
+        path = one.source if isinstance(one, Inputs) else one
+        if isinstance(one, Inputs) and one.names and Path(path).is_dir():
+            files += [Path(path, name) for name in one.names]
+        elif names_code(path):
+            files += Path(path).parent.glob("*.py")
+        elif is_path(path):
+            files.append(Path(split_key(path)[0]))
+    return [file for file in files if file.is_file()]
 
-    Labels that merely came with the inputs are dropped, with a note, if they do not fit the model.
-    """
-    known = list(names) if names else None
-    if inputs.labels is None:
-        return None, known
-    try:
-        numbers, found = class_numbers(inputs.labels, predicted, n_classes, names, numbered)
-    except InputError as error:
-        if asked_for:
-            raise
-        warn(f"No accuracy is shown. {error}")
-        return None, known
-    return numbers if numbers.max() >= 0 else None, known or found
+
+def without_folders(text: str, *given: Any) -> str:
+    """The text with only the last part of each path among `given`, for a page that is shared."""
+    paths = [it.source if isinstance(it, Inputs) else it for it in given]
+    spellings = {way for it in filter(is_path, paths) for way in (str(it), str(Path(it)))}
+    for path in sorted(spellings, key=len, reverse=True):
+        text = text.replace(path, Path(path).name) if Path(path).name else text
+    return text

@@ -5,7 +5,7 @@ The page lays the pictures out, so that no captions overlap.
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -184,3 +184,18 @@ class Words:
             words = list(self._words(row[kept][:MAX_WORDS].tolist(), own.tolist()))
             lines.append([*words, Word("…", 0)] if len(own) > MAX_WORDS else words)
         return lines
+
+
+def examples_of(
+    inputs: Recording, captions: Sequence[str], painter: Painter | None, words: Words | None
+) -> dict[str, list[Any]]:
+    """Some inputs as `tiles`, or as `texts` under their captions."""
+    texts: Iterable[Any] = [""] * len(inputs)
+    if words:
+        texts = words.lines(inputs)
+    elif painter:
+        x = inputs.first_part().take(slice(None))
+        if painter.usual.kind != "table":
+            return {"tiles": list(map(painter.input, x, captions))}
+        texts = map(painter.usual.furthest_cells, x)
+    return {"texts": list(zip(captions, texts, strict=True))}

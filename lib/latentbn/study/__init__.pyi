@@ -28,9 +28,7 @@ from latentbn.monitor.comparison import (
 from latentbn.monitor.plots import (
     power_grid as power_grid,
     separation_dots as separation_dots,
-    timeline_figure as timeline_figure,
 )
-from latentbn.monitor.timeline import onset as onset, timeline as timeline
 from latentbn.paper.coverage import code_coverage as code_coverage
 from latentbn.paper.distances import (
     DISTANCES as DISTANCES,

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.datasets import load_breast_cancer
 
+from latentbn.atomic import OwnFiles
 from latentbn.models.keras.backend import keras
 
 TRAINING_ROWS, CLEAN_ROWS = 200, 300
@@ -15,9 +17,12 @@ def write_example(folder: str | Path) -> tuple[Path, Path, Path]:
     """Train a dense network on the breast-cancer data; write `model.keras`, `clean.csv`, `new.csv`.
 
     The network has seen no row of either table. In `new.csv` the area columns have drifted to
-    twice their values.
+    twice their values. `clean_labels.csv` and `new_labels.csv` have the diagnoses. No file of the
+    user's is replaced.
     """
     folder, data = Path(folder), load_breast_cancer(as_frame=True)
+    own = OwnFiles(folder, "example", "Write the example into another folder.")
+    own.require_free(["model.keras", "clean.csv", "new.csv"])
     order = np.random.default_rng(0).permutation(len(data.target))
     training, clean, new = np.split(order, [TRAINING_ROWS, TRAINING_ROWS + CLEAN_ROWS])
     x, layers = data.data.to_numpy(np.float32)[training], keras.layers
@@ -35,10 +40,13 @@ def write_example(folder: str | Path) -> tuple[Path, Path, Path]:
     model.fit(x, data.target.to_numpy()[training], epochs=15, verbose=0)
     drifted = data.data.iloc[new].copy()
     drifted[[name for name in drifted if "area" in name]] *= 2
-    folder.mkdir(parents=True, exist_ok=True)
-    model.save(folder / "model.keras")
-    data.data.iloc[clean].to_csv(folder / "clean.csv", index=False)
-    drifted.to_csv(folder / "new.csv", index=False)
+    labels = pd.DataFrame({"label": data.target_names[data.target]})
+    tables = {"clean": data.data.iloc[clean], "new": drifted}
+    tables |= {"clean_labels": labels.iloc[clean], "new_labels": labels.iloc[new]}
+    with own.staged() as scratch:
+        model.save(scratch / "model.keras")
+        for name, table in tables.items():
+            table.to_csv(scratch / f"{name}.csv", index=False)
     return folder / "model.keras", folder / "clean.csv", folder / "new.csv"
 
 
@@ -73,10 +81,7 @@ def train_small(x: np.ndarray, y: np.ndarray, seed: int, epochs: int = 6) -> ker
     return model
 
 
-def untrained(model: keras.Model, seed: int = 0, after: str | None = None) -> keras.Model:
-    """A copy of a chain of layers with new random weights: all, or those `after` one layer."""
+def untrained(model: keras.Model, seed: int = 0) -> keras.Model:
+    """A copy of a network with new random weights."""
     keras.utils.set_random_seed(seed)
-    copy, names = keras.models.clone_model(model), [layer.name for layer in model.layers]
-    for name in names[: names.index(after) + 1] if after else []:
-        copy.get_layer(name).set_weights(model.get_layer(name).get_weights())
-    return copy
+    return keras.models.clone_model(model)
