@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -91,6 +92,17 @@ def test_what_version_1_misread_keeps_its_numbers_and_gets_a_warning():
     assert sum("Fit it again" in str(warning.message) for warning in caught) == 3
     np.testing.assert_allclose(monitor.score(stored["x"]), stored["score"], rtol=1e-3, atol=1e-3)
     np.testing.assert_allclose(bn.probability(stored["x"]), stored["probability"], rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::latentbn.LatentbnWarning")
+def test_what_version_1_misread_still_gets_the_models_own_predictions(tmp_path):
+    folder = shutil.copytree(VERSION_1.with_name("format_1_misread"), tmp_path / "old")
+    shutil.copy(VERSION_1 / "analysis.json", folder)
+    model, stored = lb.load_model(folder / "model.keras"), np.load(folder / "expected.npz")
+    table, own = lb.check(folder, stored["x"]).table, model.predict(stored["x"], verbose=0).ravel()
+    np.testing.assert_allclose(table["score"], stored["score"], rtol=1e-3, atol=1e-3)
+    assert table["predicted"].tolist() == (own > 0.5).tolist()
+    np.testing.assert_allclose(table["confidence"], np.maximum(own, 1 - own), atol=1e-5)
 
 
 def test_a_file_of_version_1_can_be_saved_as_version_2(tmp_path):

@@ -467,7 +467,7 @@ class Monitor(FittedToModel):
         self.head_ = form.version_1_head(self.input_shape_)
         ending = form.ending(self.input_shape_)
         if ending.squashing and ending.scores.shape[1] == 1 and self.head_ == Head():
-            warn(f"{path} takes the model's probability for a logit. Fit it again.")
+            warn(f"{path} scores the model's probability as a logit, and sees less. Fit it again.")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -330,9 +330,11 @@ def check(
         _require_same_scale(complete, monitor)
     sheet = sheet[~given.incomplete()] if len(sheet) > len(complete) else sheet
 
-    # The one pass through the network.
-    probes: Probes = (*monitor.probes(monitor.layer_info_), monitor.head_)
-    inputs = bn.record(complete, probes)
+    # The one pass through the network. Format 1 may have misread the output, so its scores keep
+    # their head while the predictions take the right one, which comes first.
+    head = monitor.head_ if monitor.views_ else bn.form_.head(bn.input_shape_)
+    probes: Probes = (*monitor.probes(monitor.layer_info_), head, monitor.head_)
+    inputs = bn.record(complete, tuple(dict.fromkeys(probes)))
     usual = _usual_accuracy(manifest, inputs.logits(slice(1)).shape[1], max_drop)
     table = _per_input(manifest, monitor, inputs)
     truth = _truth(manifest, inputs, sheet, needed=labels is not None or max_drop is not None)

@@ -176,8 +176,9 @@ class Words:
         """Each input's first words, without its padding."""
         tokens, packing = inputs.first_part().take(slice(None)).astype(int), inputs.packing
         real = packing.is_real(inputs.take(slice(None))) if packing and packing.mask else None
-        if real is None:  # Then zeros at either end are taken for padding.
-            real = (tokens.cumsum(axis=1) > 0) & (tokens[:, ::-1].cumsum(axis=1) > 0)[:, ::-1]
+        if real is None:  # Then the padding token is left out at either end.
+            used = tokens != (self.network.form_.declared().padding_token or 0)
+            real = (used.cumsum(axis=1) > 0) & (used[:, ::-1].cumsum(axis=1) > 0)[:, ::-1]
         weights, lines = self._weights(inputs) if weighed else 0.0 * tokens, []
         for row, own, kept in zip(tokens, weights, real, strict=True):
             own = own[kept] / (np.abs(own).max() or 1)
