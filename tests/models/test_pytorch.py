@@ -236,6 +236,18 @@ def test_a_saved_file_holds_the_users_values_but_none_of_the_inputs(tmp_path):
     np.testing.assert_array_equal([rows.min(0), rows.max(0)], [X.min(0), X.max(0)])
 
 
+def test_a_recording_is_read_without_the_network_or_not_at_all():
+    net, calls = Net(), []
+    bn, other = (lb.Abstraction(net, [name], n_features=1).fit(X) for name in ("a", "b"))
+    recording = bn.record(X, ())
+    with net.register_forward_hook(lambda *_: calls.append(1)):
+        features = bn.features(recording)
+        with pytest.raises(KeyError):
+            other.features(recording)
+    assert not calls
+    np.testing.assert_array_equal(features, bn.features(X))
+
+
 def test_a_new_setting_or_training_on_after_fit_is_noticed():
     net = Net()
     monitor = lb.Monitor(net).fit(X)

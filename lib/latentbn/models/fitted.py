@@ -117,16 +117,22 @@ class FittedToModel(ABC):
             The same rows, read in batches as they are needed.
         """
         self._require_fitted()
+        if isinstance(x, Recording) and getattr(self, "form_", None):  # It was checked when made.
+            self._try_if_untried(x)
+            return x
         self._require_same_model(f"This {type(self).__name__}")
         inputs = self.form_.inputs(x, self.input_shape_, self.columns_)
-        if isinstance(self.form_, RunnableModel) and self.form_.examples is None:
-            self._bind(self.form_.tried_on(inputs))  # Its file had no rows to try the model on.
-        if isinstance(self.form_, RunnableModel) and inputs.as_given:
+        self._try_if_untried(inputs)
+        if isinstance(self.form_, RunnableModel) and inputs.packing:
             self.form_.require_own_output(inputs)
-        if isinstance(self.form_, RunnableModel) and not isinstance(inputs, Recording):
             _warn_if_padded_otherwise(self.form_, inputs, self.input_shape_)
         warn_if_rescaled(inputs, self.magnitude_)
         return inputs
+
+    def _try_if_untried(self, inputs: Inputs) -> None:
+        """A file of release 0.2 has no rows to try the model on, so the first inputs serve."""
+        if isinstance(self.form_, RunnableModel) and self.form_.examples is None:
+            self._bind(self.form_.tried_on(inputs))
 
     def settings(self) -> dict[str, Any]:
         """The constructor's arguments, without the model."""

@@ -59,7 +59,8 @@ def gathered(
 class Recording(Inputs):
     """Inputs, with what one pass through the model gave for them. It never changes.
 
-    It stands wherever inputs do, and a step that needs only these readings runs no network.
+    Reading a recording never runs the network: it has what a step needs, or the step fails. Only
+    steps that change the inputs or a layer, as resampling and gradients do, use its rows.
     """
 
     readings: Mapping[Hashable, np.ndarray]  # by probe, and the features by their `reader`
@@ -119,7 +120,7 @@ class Tap:
     ) -> Iterator[list[np.ndarray]]:
         """Yield the readings, then those of `also`, for all inputs or for those in `index`."""
         probes = self.probes + also
-        if isinstance(inputs, Recording) and inputs.readings.keys() >= set(probes):
+        if isinstance(inputs, Recording):
             readings, size, in_threads = partial(_recalled, probes, inputs), MAX_BATCH, True
         else:
             # Inputs with a mask may be longer or shorter than those that the probes came from.

@@ -144,7 +144,7 @@ class Abstraction(LatentFeatures):
         network = network_for(cuts, len(layers), self.smoothing).fit(encode(features, cuts))
         self._end_fit(form, inputs, layers)
         self._reader, self.cuts_, self.network_ = recording.reader, cuts, network
-        self.extractors_ = list(self._reader.extractors)
+        self.extractors_ = recording.reader.extractors
         self._warn_of_single_intervals()
         return recording
 

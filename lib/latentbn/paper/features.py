@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from latentbn.errors import require_choice
-from latentbn.inputs.arrays import Inputs
+from latentbn.inputs.arrays import ALL, Inputs
 from latentbn.models.fitted import FittedToModel
 from latentbn.models.forms import InputsLike
 from latentbn.models.protocol import Model, Probe
@@ -50,8 +50,8 @@ class FeatureReader:
 
     def read(self, inputs: Inputs, index: np.ndarray | None = None) -> np.ndarray:
         """The (inputs, features) values."""
-        if isinstance(inputs, Recording) and inputs.reader is self:
-            return inputs.of(self, slice(None) if index is None else index)
+        if isinstance(inputs, Recording) and inputs.reader.extractors is self.extractors:
+            return inputs.of(inputs.reader, ALL if index is None else index)
         return np.vstack([features for (features,) in self.batches(inputs, index)])
 
     def record(
