@@ -101,6 +101,15 @@ def test_a_label_may_say_otherwise_where_no_input_does(analysis):
     assert lb.check(analysis, x, labels=(y + 1) % 6, max_drop=10).outcome == "harmful"
 
 
+def test_labels_that_may_be_misread_are_not_called_harm(analysis):
+    x, y = world(100, 13)
+    table = pd.DataFrame({"scan": [f"s{i}.dcm" for i in range(100)], "label": y})
+    assert lb.check(analysis, x, labels=table).table["label"].tolist() == y.tolist()
+    for labels in table.sort_values("label"), np.where(y < 5, y + 1, -1):
+        with pytest.raises(lb.InputError, match="likely causes"):
+            lb.check(analysis, x, labels=labels, max_drop=10)
+
+
 def loop(right, shifted=True, usual=0.85):
     labels, guess = np.full(len(right), -1), Estimate(0.99, 0.98, 1.0)
     while (found := rule(np.ones(len(right)), labels, guess, shifted, usual, 0.1))[2]:

@@ -10,6 +10,8 @@ import pytest
 import latentbn as lb
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.labels import class_numbers, require_fit
+from latentbn.models.declared import Declared
+from latentbn.models.saved_activations import ActivationsModel
 from latentbn.report.sources import labelled
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentbn.errors.LatentbnWarning")
@@ -190,3 +192,16 @@ def test_classes_have_the_models_order(cli, plain_page):
     table = lb.check("a", x, labels="names.npy").table
     assert table["predicted_name"].tolist() == np.array(names)[y].tolist()
     assert table["label"].tolist() == y.tolist()
+
+
+def test_the_models_own_names_are_the_default(tmp_path, monkeypatch, plain_page):
+    declared = Declared(class_names=["URGENT", "routine", "advert"])
+    monkeypatch.setattr(ActivationsModel, "declared", lambda _: declared)
+    z = np.random.default_rng(0).normal(size=(120, 3))
+    x, y = lb.Activations({"hidden": z}, logits=z), z.argmax(axis=1)
+    for spelt, expected in [
+        (["urgent", "routine", "advert"], declared.class_names),
+        (["a", "b", "c"], ["a", "b", "c"]),
+    ]:
+        lb.analyze(None, x, tmp_path, labels=np.array(spelt)[y], n_features=1)
+        assert lb.check(tmp_path, x).table["predicted_name"].tolist() == [expected[i] for i in y]

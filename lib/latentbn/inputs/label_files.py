@@ -4,7 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from latentbn.inputs.tables.reader import read_lines
 
 # The columns of the table that `check` writes
 KEY, LABEL, ORDER = "input", "label", "label_order"
+LOOSE_KEY = "(loose key)"  # a column that tells the labels apart, but names none of the inputs
 _UNNAMED = "Unnamed: 0"  # pandas' index
 
 
@@ -97,13 +98,8 @@ def _split(table: pd.DataFrame, source: str, names: Names) -> tuple[np.ndarray, 
         c for c in table if c.lower() in LABEL_NAMES
     ]
     flags = [c for c in table if table[c].dropna().isin([0, 1]).all()]
-    is_one_hot = len(flags) > 1 and table[flags].sum(axis=1).max() == 1
-    if (
-        not named
-        and is_one_hot
-        and len(flags) >= table.shape[1] - 1
-        and table[flags[1:]].any(axis=None)
-    ):
+    is_one_hot = len(flags) >= max(2, table.shape[1] - 1) and table[flags].sum(axis=1).max() == 1
+    if is_one_hot and not named and table[flags[1:]].any(axis=None):  # "1,0" may be a number.
         ordered = list(names) if names and set(flags) == set(names) else flags
         return table[ordered].to_numpy(float), table.drop(columns=flags)
     if len(named) > 1 or not (named or table.shape[1] <= 2):
@@ -116,6 +112,10 @@ def _keys(values: Any) -> pd.Index:
     return pd.Index([bare(cell_text(value)).replace("\\", "/") for value in values], dtype=object)
 
 
+def _are_files(names: list[str]) -> bool:
+    return not re.fullmatch(r"(row|line) \d+", names[0])
+
+
 def _candidates(
     others: pd.DataFrame, names: list[str], ids: Callable[[], pd.DataFrame]
 ) -> Iterator[tuple[str, pd.Index, pd.Index]]:
@@ -123,24 +123,20 @@ def _candidates(
     if KEY in others and _keys(others[KEY]).isin(_keys(names)).any():
         yield KEY, _keys(others[KEY]), _keys(names)
         return
-    own, are_files = ids(), not re.fullmatch(r"(row|line) \d+", names[0])
     for column in others:
         keys = _keys(others[column])
         yield column, keys, _keys(names)
         if column.lower() == "row":
             yield column, keys, _keys(range(len(names)))
-        if are_files and column != _UNNAMED:  # A path may start higher up, or lack its suffix.
+        if _are_files(names) and column != _UNNAMED:  # A path may start higher, or lack its suffix.
             for depth in range(1, 2 + max(name.count("/") for name in names)):
-                ends = [["/".join(it.split("/")[-depth:]) for it in own] for own in (keys, names)]
-                yield column, _keys(ends[0]), _keys(ends[1])
-                yield (
-                    column,
-                    _keys(ends[0]),
-                    _keys(PurePosixPath(it).with_suffix("") for it in ends[1]),
-                )
-        for name in own:
+                theirs, ours = (_keys("/".join(it.split("/")[-depth:]) for it in paths)
+                                for paths in (keys, names))  # fmt: skip
+                yield column, theirs, ours
+                yield column, theirs, _keys(it.rpartition(".")[0] for it in ours)
+        for name, own in ids().items():
             if name.lower() == column.lower() or _UNNAMED not in (name, column):
-                yield column, keys, _keys(own[name])
+                yield column, keys, _keys(own)
 
 
 def _require_no_key(others: pd.DataFrame, source: str, names: list[str], has_ids: bool) -> None:
@@ -169,19 +165,19 @@ def matched(
     """The table's labels and its other columns, in the order of the inputs, with gaps as NaN.
 
     They are joined by a column that holds the inputs' names, or one of their `ids`. Only a table
-    without any goes by position.
+    without any goes by position, and keeps no column but a `LOOSE_KEY`.
     """
     labels, others = _split(table.rename(columns=str).reset_index(drop=True), source, class_names)
     usable = (it for it in _candidates(others, input_names, ids) if it[2].is_unique)
     # A key tells most rows apart, which a column of predictions or sites does not.
     usable = (it for it in usable if it[0] == KEY or 2 * it[1].nunique() > len(it[1]))
-    column, keys, own = max(usable, key=lambda it: it[2].isin(it[1]).sum(), default=("", [], []))
-    if not np.isin(own, keys).any():
-        has_ids = not re.fullmatch(r"(row|line) \d+", input_names[0])
-        _require_no_key(
-            others, source, input_names, has_ids or (others.size > 0 and ids().size > 0)
-        )
-        return labels, others
+    nothing = "", _keys([]), _keys([])
+    column, keys, own = max(usable, key=lambda it: it[2].isin(it[1]).sum(), default=nothing)
+    if not own.isin(keys).any():
+        has_ids = _are_files(input_names) or (others.size > 0 and ids().size > 0)
+        _require_no_key(others, source, input_names, has_ids)
+        named = [name for name in others if name != _UNNAMED and others[name].is_unique]
+        return labels, others[named].set_axis([LOOSE_KEY] * len(named), axis=1)
     rows = pd.DataFrame(labels, keys)
     is_labelled = rows.map(cell_text).ne("").any(axis=1).to_numpy()
     strays = keys[is_labelled & ~keys.isin(own)]

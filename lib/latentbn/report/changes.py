@@ -189,7 +189,7 @@ def _accuracy_text(found: Estimate) -> str:
 
 def _accuracy(gate: Gate) -> str:
     if (estimate := gate.whole.estimate) is None:
-        return "The accuracy is unknown, since neither the analysis nor these inputs have labels."
+        return "The accuracy is unknown without labels."
     usual = f", against {gate.usual:.1%} on the calibration inputs" if gate.usual else ""
     return f"Accuracy: {_accuracy_text(estimate)}{usual}."
 

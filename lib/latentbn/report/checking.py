@@ -17,8 +17,14 @@ from latentbn.decisions.network import DecisionNetwork
 from latentbn.errors import InputError, require_choice, require_count, spelt, warn
 from latentbn.inputs.arrays import SCALE_TOLERANCE, Inputs, spans
 from latentbn.inputs.files import require_scaling
-from latentbn.inputs.label_files import KEY, LABEL, ORDER
-from latentbn.inputs.labels import ABSENT, MIN_LABELS, clash_with_numbers, class_numbers
+from latentbn.inputs.label_files import KEY, LABEL, LOOSE_KEY, ORDER
+from latentbn.inputs.labels import (
+    ABSENT,
+    MIN_LABELS,
+    clash_with_numbers,
+    class_numbers,
+    require_fit,
+)
 from latentbn.models.forms import InputsLike, ModelLike, as_model, open_model
 from latentbn.models.tap import MAX_BATCH, Probes, Recording
 from latentbn.monitor.accuracy import USUAL_LIMIT, Estimate
@@ -196,6 +202,13 @@ def _per_input(manifest: Manifest, monitor: Monitor, inputs: Recording) -> pd.Da
     return table
 
 
+def _may_count_from_1(truth: np.ndarray, predicted: np.ndarray) -> bool:
+    known = truth[truth >= 0]
+    return (
+        len(set(known)) > 1 and 0 not in known and np.mean(known - 1 == predicted[truth >= 0]) > 0.5
+    )
+
+
 def _truth(manifest: Manifest, inputs: Recording, sheet: pd.DataFrame, needed: bool) -> np.ndarray:
     """Each input's class. Unless they are `needed`, labels that do not fit are left out."""
     predicted, n_classes = inputs.predicted()
@@ -209,7 +222,11 @@ def _truth(manifest: Manifest, inputs: Recording, sheet: pd.DataFrame, needed: b
     if inputs.labels is not None:
         names, numbered = manifest.class_names, manifest.calibration.get("n_correct") is not None
         try:
-            return class_numbers(inputs.labels, predicted, n_classes, names, numbered)[0]
+            truth, names = class_numbers(inputs.labels, predicted, n_classes, names, numbered)
+            # Low agreement is harm, unless the labels may be out of order or count from 1.
+            if LOOSE_KEY in sheet or _may_count_from_1(truth, predicted):
+                require_fit(truth, predicted, names)
+            return truth
         except InputError as error:
             if needed:
                 raise
