@@ -27,7 +27,8 @@ from latentbn.study.running.notebook import figure_text
 
 ROOT = Path(__file__).parents[1]
 ROOT_FILES = [
-    "README.md", "CONTRIBUTING.md", "LICENSE", "CITATION.cff", "environment.yml", "pyproject.toml",
+    "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE",
+    "CITATION.cff", "environment.yml", "pyproject.toml",
 ]  # fmt: skip
 GALLERY = {
     "figure_01": "The method at a glance",
@@ -200,7 +201,7 @@ def front_page(source: Path) -> list[str]:
     menu = {
         "Results": ["Findings and scorecard <self>", "gallery"],
         **reading_order(readme),
-        "Manual": [*docs, "data/README", "CONTRIBUTING"],
+        "Manual": [*docs, "data/README", "CHANGELOG", "CONTRIBUTING"],
     }
     trees = [
         fenced("{toctree}", f":caption: {title}\n:hidden:\n\n" + "\n".join(entries))

@@ -36,7 +36,9 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(block, page.name, "exec"), names)
         for command, shown in re.findall(r"^\$ latentbn (.*)\n((?:[^$].*\n)*)", block, re.M):
             capsys.readouterr()
-            assert main(shlex.split(command)) == int("SHIFT FOUND" in shown)
+            assert main(shlex.split(command)) == int(
+                "SHIFT FOUND" in shown and "PASSED" not in shown
+            )
             assert capsys.readouterr().out.split()[:2] == shown.split()[:2] or not shown
     if skipped:
         pytest.skip('its PyTorch example needs PyTorch: pip install ".[torch]"')
