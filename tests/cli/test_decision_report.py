@@ -117,7 +117,7 @@ def test_long_captions_do_not_overlap():
 @pytest.mark.parametrize(
     ("step", "phrase"),
     [
-        (lambda x: x.round(), "the gradients do not add up"),
+        (lambda x: x.round() + x / 100, "the gradients do not add up"),
         (lambda x: x.new_tensor(x.numpy()), "no gradient by its inputs"),
     ],
 )

@@ -76,6 +76,16 @@ def test_near_copies_are_refused(copies, noise):
     assert monitor.calibrate(x[900:], independent=True).calibration_.size
 
 
+def test_a_network_that_brings_unlike_inputs_together_makes_no_copies(dense_model, keras, rows):
+    saturated = keras.Sequential(
+        [keras.Input((6,)), keras.layers.Dense(8, "tanh"), keras.layers.Dense(3)]
+    )
+    assert lb.Monitor(saturated).fit(100 * rows[:300]).calibrate(100 * rows[300:]).calibration_.size
+    copies = np.repeat(rows[300:400], 6, axis=0) + 0.01 * rows[600:]
+    with pytest.raises(lb.InputError, match="near copies"):
+        lb.Monitor(dense_model).fit(rows[:300]).calibrate(copies)
+
+
 @pytest.mark.parametrize("memory", [0.3, 0.9, 0.999])
 def test_a_time_series_is_refused(memory, tmp_path):
     steps = np.random.default_rng(0).normal(size=(1000, 8))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 from sklearn.covariance import ledoit_wolf
 from sklearn.metrics import pairwise_distances
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import normalize, scale
 from sklearn.utils.extmath import randomized_svd
 
 from latentbn.errors import InputError, spelt
@@ -189,6 +189,14 @@ def _has_copies(inputs: Inputs, checksums: np.ndarray) -> bool:
     return variety > 2.5 * math.log(len(counts))
 
 
+def _has_near_copies(inputs: Inputs, first_layer: np.ndarray, rows: np.ndarray) -> bool:
+    """Deeper layers bring unlike inputs together. So may the first, so a table must show it too."""
+    allowed = NEAR_BY_CHANCE + 0.5 / len(rows) ** 0.5
+    if near_copies(first_layer[rows]) <= allowed:
+        return False
+    return len(inputs.shape) != 1 or near_copies(scale(inputs.values(rows).astype(float))) > allowed
+
+
 def _is_series(layers: Sequence[np.ndarray], classes: np.ndarray, shares: np.ndarray) -> bool:
     """Whether rows are more like the next one than like one a little further on.
 
@@ -216,8 +224,7 @@ def require_independent(
     """
     checksums = inputs.checksums()
     distinct = np.unique(checksums[: len(classes)], return_index=True)[1]
-    allowed = NEAR_BY_CHANCE + 0.5 / len(distinct) ** 0.5
-    if _has_copies(inputs, checksums) or any(near_copies(it[distinct]) > allowed for it in layers):
+    if _has_copies(inputs, checksums) or _has_near_copies(inputs, layers[0], distinct):
         found = "Many are repeats or near copies of others, as after augmentation. Keep one of each"
     elif _is_series(layers, classes, class_counts / class_counts.sum()):
         found = (
