@@ -4,10 +4,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import latentbn as lb
 from latentbn.models.declared import Declared, declared_by
 from latentbn.models.forms import as_model
+from latentbn.report.sources import open_inputs
 
 
 def configured(**config):
@@ -52,3 +54,12 @@ def test_another_task_is_no_classifier(task):
         lb.logits(module, x)
     assert lb.logits(module, x, head="logits").shape == (40, 3)
     assert lb.Abstraction(module, n_features=1, n_intervals=2).fit(x).layers_ == ["1"]
+
+
+def test_image_files_are_resized_to_the_declared_size_or_the_refusal_says_why_not(tmp_path):
+    for side in (5, 7):
+        Image.new("RGB", (side, 9)).save(tmp_path / f"{side}.png")
+    declaring = as_model(configured(image_size=[2, 4], num_channels=1))
+    assert open_inputs(declaring, tmp_path, {"resize": True}).shape == (1, 2, 4)
+    with pytest.raises(lb.InputError, match="resize=True needs a model that states its size"):
+        open_inputs(as_model(configured()), tmp_path, {"resize": True})

@@ -353,9 +353,10 @@ def test_image_files_reach_a_module_with_their_channels_first(tmp_path, plain_pa
 
 
 def test_a_label_column_is_left_out_unless_the_module_needs_it(tmp_path, plain_page):
-    pd.DataFrame(X, columns=list("abcd")).assign(y=Y[:200]).to_csv(tmp_path / "x.csv", index=False)
+    y = lb.logits(mlp(), X).argmax(1)
+    pd.DataFrame(X, columns=list("abcd")).assign(y=y).to_csv(tmp_path / "x.csv", index=False)
     lb.analyze(mlp(), tmp_path / "x.csv", tmp_path / "out", n_features=1)
     table = lb.check(tmp_path / "out", tmp_path / "x.csv", mlp()).table
-    np.testing.assert_array_equal(table["label"], Y[:200])
+    np.testing.assert_array_equal(table["label"], y)
     found = lb.logits(mlp(5), lb.load_inputs(tmp_path / "x.csv"))
-    np.testing.assert_allclose(found, lb.logits(mlp(5), np.c_[X, Y[:200]]), atol=1e-6)
+    np.testing.assert_allclose(found, lb.logits(mlp(5), np.c_[X, y]), atol=1e-6)

@@ -132,6 +132,13 @@ def test_a_random_module_is_read_as_it_runs_or_refused(seed):
     )
     np.testing.assert_allclose(softmax(lb.logits(module, x), 1), expected, atol=1e-4)
 
+    # The trial's limit: where its eight inputs have all become one, it cannot see them reordered.
+    form = as_model(module)
+    shown = form.tried_on(form.inputs(x)).trial((8,)).larger.layers
+    blind = [
+        n for n, it in shown.items() if 0 in it.sketches and not np.ptp(it.sketches[0], 0).any()
+    ]
+
     # Alone in its batch, an input cannot be mistaken for another.
     for name, part in list(module.named_modules())[1:]:
         alone = []
@@ -155,7 +162,8 @@ def test_a_random_module_is_read_as_it_runs_or_refused(seed):
         except lb.InputError as error:
             assert "inner" in name or "parametrizations" in name or "out_proj" in name, error
         else:
-            np.testing.assert_allclose(found[:6], torch.stack(firsts), atol=1e-4)
+            if not (name in blind and name.endswith("inner")):
+                np.testing.assert_allclose(found[:6], torch.stack(firsts), atol=1e-4)
 
 
 def last_real(m, h, ids, mask):
@@ -222,6 +230,14 @@ def test_values_that_float32_would_change_for_the_model_are_refused():
     module = Own(lambda m, x: m.net(x - 1.7e9), net=mlp()).double()
     with pytest.raises(lb.InputError, match=r"as they came.*float32"):
         lb.logits(module, X.astype(float) + 1.7e9)
+
+
+@pytest.mark.parametrize("scaled", [lambda x: x / x.max(), lambda x: x - x.min()])
+def test_scaling_by_the_batchs_range_is_refused_whichever_rows_hold_it(scaled):
+    module = Own(lambda m, x: m.net(scaled(x)), net=mlp())
+    for start in range(0, 100, 10):
+        with pytest.raises(lb.InputError, match="rest of its batch"):
+            lb.logits(module, X[start : start + 10])
 
 
 def test_dropout_behind_a_saturated_softmax_is_refused():

@@ -151,7 +151,12 @@ def examples_of(inputs: Inputs) -> Examples | None:
         return None
     if inputs.packing and (lengths := inputs.packing.lengths(pool)) is not None:
         rows = pool[lengths == np.bincount(lengths).argmax()]
-    rows = rows[np.arange(len(OTHER_ORDER)) * max(1, len(rows) // len(OTHER_ORDER)) % len(rows)]
+    # The extremes join only the larger batch, so that scaling by a batch's range would show.
+    flat, count = rows.reshape(len(rows), -1), len(OTHER_ORDER) - 2
+    extremes = [flat.min(axis=1).argmin(), flat.max(axis=1).argmax()]
+    others = np.delete(rows, extremes, axis=0) if len(rows) > 2 else rows[:1]
+    others = others[np.arange(count) * max(1, len(others) // count) % len(others)]
+    rows = np.concatenate([others, rows[extremes]])
     return Examples(inputs.shape, rows, _stand_ins(inputs.shape, pool, rows))
 
 
