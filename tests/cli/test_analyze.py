@@ -47,7 +47,7 @@ def test_tables_and_report(work):
     assert "&lt;script&gt;alert(1)" in page
     assert "should be new to the network" in page
     assert re.search(r"\d of the 6 features are above their floor", page)
-    assert "order that the model was trained on. Here: age" in page
+    assert "training. Here: age" in page
     links = re.findall(r'(?:src|href)="([^"]*)"', page)
     assert len(links) > 5
     assert all(link.startswith("data:") for link in links)

@@ -69,17 +69,22 @@ def bare(text: str) -> str:
     return text.lstrip("0") or "0" if text.isdecimal() else text
 
 
-def _distinct(labels: Any, n_inputs: int, n_classes: int) -> tuple[np.ndarray, list[str]]:
-    """Each label's place among the distinct ones, and those as text."""
-    labels = _flat(unmasked(labels), n_classes)
+def flat_labels(labels: Any, n_inputs: int, n_classes: int) -> np.ndarray:
+    """One object per input. None stands for no labels at all."""
+    labels = np.full(n_inputs, None) if labels is None else _flat(unmasked(labels), n_classes)
     if labels.shape != (n_inputs,):
         raise InputError(
             f"Expected {n_inputs:,} labels from 0 to {n_classes - 1}, or one-hot rows, with -1 "
             f"where none has arrived; got an array of shape {labels.shape}."
         )
     if labels.dtype.kind == "u" and (minus_one := np.iinfo(labels.dtype).max) > n_classes:
-        labels = np.where(labels == minus_one, np.array(None), labels.astype(object))
-    places, values = pd.factorize(labels.astype(object), use_na_sentinel=False)
+        return np.where(labels == minus_one, np.array(None), labels.astype(object))
+    return labels.astype(object)
+
+
+def _distinct(labels: Any, n_inputs: int, n_classes: int) -> tuple[np.ndarray, list[str]]:
+    """Each label's place among the distinct ones, and those as text."""
+    places, values = pd.factorize(flat_labels(labels, n_inputs, n_classes), use_na_sentinel=False)
     texts, merged = np.unique(list(map(cell_text, values)), return_inverse=True)
     return merged[places], texts.tolist()
 

@@ -395,8 +395,7 @@ class Monitor(FittedToModel):
         if labels is not None:
             inputs.require_in_order("labels")
         logits = np.vstack([pooled[LOGITS] for pooled in self._pooled(inputs)])
-        given = np.full(len(logits), np.nan) if labels is None else labels
-        return logits, label_numbers(given, *logits.shape)
+        return logits, label_numbers(labels, *logits.shape)
 
     def estimate_accuracy(self, x: InputsLike, labels: ArrayLike | None = None) -> Estimate:
         """Estimate the share of a batch that the model gets right.

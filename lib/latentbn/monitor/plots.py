@@ -5,15 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from latentbn.drawing import PALETTE, panels, shared_legend
 
 BEFORE_AND_AFTER = ("0.7", PALETTE[0])
 MAX_LABEL = 18
-PANELS_PER_ROW = 3
 
 
 def shortened(text: str) -> str:
@@ -23,37 +20,19 @@ def shortened(text: str) -> str:
     )
 
 
-def _paired_bars(ax: Axes, shares: pd.DataFrame) -> None:
-    places = np.arange(len(shares))
+def share_bars(shares: pd.DataFrame, title: str, xlabel: str) -> Figure:
+    """Two columns of shares, before and after, with a pair of bars per row."""
+    figure, (ax,) = panels((min(2.2 + 0.45 * len(shares), 7), 2.8))
+    places, names = np.arange(len(shares)), [shortened(str(name)) for name in shares.index]
     for offset, name, colour in zip((-0.2, 0.2), shares, BEFORE_AND_AFTER, strict=True):
-        ax.bar(places + offset, shares[name], 0.4, color=colour, label=name, linewidth=0)
-    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
-    ax.grid(False, axis="x")
-
-
-def class_shares(shares: pd.DataFrame) -> Figure:
-    """Two columns of shares, before and after, with a row per class."""
-    figure = Figure((min(2.5 + 0.45 * len(shares), 7), 2.8), layout="constrained")
-    ax, names = figure.subplots(), [shortened(str(name)) for name in shares.index]
-    _paired_bars(ax, shares)
+        ax.bar(places + offset, 100 * shares[name], 0.4, color=colour, label=name, linewidth=0)
     angle, side = (35, "right") if len(names) * max(map(len, names)) > 70 else (0, "center")
-    ax.set_xticks(range(len(names)), names, parse_math=False, rotation=angle, ha=side)
-    ax.set_ylabel("share of predictions")
+    step = 1 + (len(names) - 1) // 20
+    ax.set_xticks(places[::step], names[::step], parse_math=False, rotation=angle, ha=side)
+    ax.set(xlabel=xlabel, ylabel="share (%)")
+    ax.set_title(title, parse_math=False)
+    ax.grid(False, axis="x")
     shared_legend(figure, ax)
-    return figure
-
-
-def interval_shares(shares: Mapping[str, pd.DataFrame]) -> Figure:
-    """Per title: two columns of shares, before and after, with a row per interval."""
-    n_columns, n_rows = min(len(shares), PANELS_PER_ROW), -(-len(shares) // PANELS_PER_ROW)
-    figure = Figure((2.8 * n_columns + 0.6, 1.9 * n_rows + 0.5), layout="constrained")
-    for number, (title, table) in enumerate(shares.items(), start=1):
-        ax = figure.add_subplot(n_rows, n_columns, number)
-        _paired_bars(ax, table)
-        ax.set_title(title, parse_math=False)
-        ax.set_xlabel("interval, from low to high")
-        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    shared_legend(figure, figure.axes[0])
     return figure
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from latentbn.decisions import classes
 from latentbn.decisions.classes import ClassProfile, class_accuracy, error_intervals
@@ -22,9 +23,7 @@ from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.network_figures import network_drawing
 from latentbn.paper.sensitivity_figures import floor_bars, pairwise_heatmaps
-from latentbn.report.changes import share_text
-from latentbn.report.html import embedded, render, table_html
-from latentbn.report.tiles import Painter, Tile, Words, examples_of
+from latentbn.report.html import Painter, Tile, Words, embedded, examples_of, render, table_html
 
 N_COLUMNS, MAX_ERROR_ROWS, ERRORS_PER_CLASS = 5, 8, 6
 MAX_NAMED, MAX_DRAWN_FEATURES, EXAMPLES_PER_END = 3, 18, 5
@@ -32,36 +31,44 @@ MAX_NAMED, MAX_DRAWN_FEATURES, EXAMPLES_PER_END = 3, 18, 5
 
 @dataclass(frozen=True)
 class Findings:
-    """`logits` and `truth`, the true class numbers if known, belong to the `held` inputs.
+    """`unseen` has the inputs that are taken to be new to the network, in parts with their classes.
 
-    `unseen` has all inputs that are taken to be new to the network, in parts with their classes.
+    The last part is `held` out for calibration. A class of -1 is unknown.
     """
 
     title: str
     bn: Abstraction
     monitor: Monitor
-    held: Recording
-    logits: np.ndarray
-    truth: np.ndarray | None
-    class_names: list[str] | None
+    network: DecisionNetwork
+    unseen: list[tuple[Recording, np.ndarray]]
+    class_names: Any
     examples: Recording  # some of `held`
     tables: dict[str, pd.DataFrame]
     notes: list[str]
-    network: DecisionNetwork
     profiles: list[ClassProfile]
     words: Words | None
-    unseen: list[tuple[Recording, np.ndarray]]
+
+    @property
+    def held(self) -> Recording:
+        """The calibration inputs."""
+        return self.unseen[-1][0]
 
     @property
     def names(self) -> list[str]:
         """What to call each class: its name, or else its number."""
-        return self.class_names or list(map(str, range(self.logits.shape[1])))
+        return self.class_names or list(map(str, range(self.network.n_classes_)))
 
     @cached_property
     def painter(self) -> Painter | None:
         """None for saved activations, which come without their inputs."""
         usual = self.monitor.input_summary_
         return usual and Painter(usual, bool(self.held.columns))
+
+
+def share_text(count: int, total: int) -> str:
+    """A share with Wilson's 95% interval."""
+    low, high = stats.binomtest(int(count), int(total)).proportion_ci(method="wilson")
+    return f"{count / total:.1%} ({low:.1%} to {high:.1%})"
 
 
 def _column_names(found: Findings) -> list[str]:
@@ -99,12 +106,11 @@ def _n_searched(found: Findings) -> int:
 
 def opening(found: Findings) -> list[str]:
     """What was found and what to do, in two or three sentences."""
-    shortcuts = shortcut_table(found)
-    if found.truth is None:
+    shortcuts, table = shortcut_table(found), _labelled(found)
+    if table.empty:
         lines = ["There are no labels, so the model's accuracy and its errors are unknown."]
         step = "run analyze again with --labels, to see the errors and to let check judge harm"
     else:
-        table = _labelled(found)
         counts = class_accuracy(table["truth"], table["predicted"])
         shares, right = counts["correct"] / counts["inputs"], counts["correct"].sum() / len(table)
         first = f"The model is right on {right:.1%} of {len(table):,} labelled inputs"
@@ -160,21 +166,16 @@ def _column_table(found: Findings, profile: ClassProfile, maps: np.ndarray) -> d
     }
 
 
-def _pictures(found: Findings, profile: ClassProfile, painter: Painter) -> dict[str, Any]:
-    if found.words:
-        typical: Any = profile.shown.subset(np.arange(len(profile.shown))[: classes.N_TYPICAL])
-        return {"texts": found.words.lines(typical)}
-    shown, maps = profile.shown.first_part(), profile.maps
-    if maps is not None and painter.kind == "table":
+def _pictures(found: Findings, profile: ClassProfile) -> dict[str, Any]:
+    painter, maps, captions = found.painter, profile.maps, _captions(found, profile)
+    if painter is None or maps is None or found.words:
+        typical: Any = profile.shown.subset(np.arange(len(captions)))
+        return examples_of(typical, captions, painter, found.words)
+    if painter.kind == "table":
         return {"columns": _column_table(found, profile, maps)}
-    x = shown.take(slice(None))
-    inputs = list(map(painter.input, x, _captions(found, profile)))
-    if maps is None:
-        return {"inputs": inputs}
-    return {
-        "inputs": [painter.input(x.mean(axis=0), f"mean of {len(x)}"), *inputs],
-        "maps": [painter.map(one, "") for one in [maps.mean(axis=0), *maps[: classes.N_TYPICAL]]],
-    }
+    x, maps = profile.shown.take(slice(None)), [maps.mean(axis=0), *maps[: classes.N_TYPICAL]]
+    tiles = list(map(painter.input, [x.mean(axis=0), *x], [f"mean of {len(x)}", *captions]))
+    return {"tiles": tiles, "maps": [painter.map(one, "") for one in maps]}
 
 
 def _labelled(found: Findings) -> pd.DataFrame:
@@ -183,11 +184,10 @@ def _labelled(found: Findings) -> pd.DataFrame:
     for part, (inputs, truth) in enumerate(found.unseen):
         for span in spans(len(inputs), MAX_BATCH):
             z, own = inputs.logits(span), truth[span]
-            table = pd.DataFrame(
-                {"part": part, "row": np.arange(len(z)) + span.start, "truth": own}
-            )
-            lead = z.max(axis=1) - z[np.arange(len(z)), own]
-            tables.append(table.assign(predicted=z.argmax(axis=1), lead=lead)[own >= 0])
+            rows = np.flatnonzero(own >= 0)
+            table = pd.DataFrame({"truth": own, "predicted": z.argmax(axis=1)}).iloc[rows]
+            lead = z[rows].max(axis=1) - z[rows, own[rows]]
+            tables.append(table.assign(part=part, row=rows + span.start, lead=lead))
     return pd.concat(tables, ignore_index=True)
 
 
@@ -203,8 +203,10 @@ def _mistakes(found: Findings, wrong: pd.DataFrame, note: str) -> dict[str, Any]
     return shown
 
 
-def _errors(found: Findings) -> dict[str, Any]:
+def _errors(found: Findings) -> dict[str, Any] | None:
     table, names = _labelled(found), found.names
+    if table.empty:
+        return None
     is_wrong = (table["truth"] != table["predicted"]).to_numpy()
     per_class, wrong = class_accuracy(table["truth"], table["predicted"]), table[is_wrong]
     shares = {c: share_text(row.correct, row.inputs) for c, row in per_class.iterrows()}
@@ -237,19 +239,16 @@ def _errors(found: Findings) -> dict[str, Any]:
         "n_classes": len(per_class),
         "shares": shares,
         "accuracy": table_html(accuracy),
-        "gathered": None
-        if gathered.empty
-        else table_html(gathered.set_index("feature").iloc[:, 1:]),
+        "gathered": len(gathered) and table_html(gathered.set_index("feature").iloc[:, 1:]),
         "n_labels": len(table),
         "by_class": by_class,
     }
 
 
 def _decisions(found: Findings) -> dict[str, Any]:
-    predicted, painter = found.logits.argmax(axis=1), found.painter
+    predicted = found.held.predicted()[0]
     matched, counts = found.network.predict(found.held) == predicted, np.bincount(predicted)
-    errors = None if found.truth is None else _errors(found)
-    cards: list[dict[str, Any]] = []
+    errors, cards = _errors(found), []
     for profile in found.profiles:
         own = predicted == profile.number
         card = {
@@ -258,24 +257,17 @@ def _decisions(found: Findings) -> dict[str, Any]:
             "n_predicted": int(own.sum()),
             "matched": float(matched[own].mean()),
             "accuracy": errors and errors["shares"].get(profile.number),
-            "typical": _captions(found, profile),
+            "place": profile.spot and _place(found, profile.spot.mask),
         }
-        if painter and profile.spot:
-            card["place"] = _place(found, profile.spot.mask)
-        cards.append(card | (_pictures(found, profile, painter) if painter else {}))
+        cards.append(card | _pictures(found, profile))
     return {
-        "network": found.network,
-        "n_held": len(predicted),
         "fidelity": float(matched.mean()),
         "fidelity_text": share_text(int(matched.sum()), len(matched)),
         "commonest": counts.max() / len(predicted),
         "n_predicted": int(np.sum(counts > 0)),
         "cards": cards,
-        "shortcuts": [card for card in cards if card["profile"].shortcut],
         "n_searched": _n_searched(found),
         "has_gradient": not found.held.packing and found.network.has_gradient(),
-        "has_words": bool(found.words),
-        "has_parts": bool(found.held.packing),
         "has_maps": any(one.maps is not None for one in found.profiles),
         "limits": classes,
         "errors": errors,
@@ -322,32 +314,20 @@ def render_report(found: Findings) -> str:
     if painter:
         pairs = zip(labels, features.T, strict=True)
         extremes = {label: _extremes(found, painter, values) for label, values in pairs}
+    monitored = monitor.summary().rename(columns={"allowance in bits": "counts above (bits)"})
+    shown = tables | {"features": summary, "importance": ranked, "monitor": monitored}
     return render(
         "report.html.jinja",
         f"Latent features of {found.title}",
+        found=found,
         opening=opening(found),
-        bn=bn,
-        monitor=monitor,
-        notes=found.notes,
-        examples=examples,
         source=Path(examples.source).name,
-        kind=painter and painter.kind,
         extremes=extremes,
         decisions=_decisions(found),
+        ranked=ranked,
+        nodes=nodes,
         measure=ranking_measure(importance),
         above_floor=measured["cos"] > floor["cos"],
-        top={
-            measure: {"feature": best, "node": nodes[best], "value": ranked.loc[best, measure]}
-            for measure, best in ranked.idxmax().items()
-        },
         figures={name: list(map(embedded, own)) for name, own in figures.items()},
-        tables={
-            "features": table_html(summary),
-            "importance": table_html(ranked),
-            "sensitivity": table_html(measured),
-            "floor": table_html(floor),
-            "monitor": table_html(
-                monitor.summary().rename(columns={"allowance in bits": "counts above (bits)"})
-            ),
-        },
+        table=lambda name: table_html(shown[name]),
     )

@@ -20,29 +20,21 @@ from latentbn.decisions.importance import importance
 from latentbn.decisions.network import DecisionNetwork, deciding_layer
 from latentbn.errors import InputError, LatentbnWarning, listed, spelt, warn
 from latentbn.inputs.arrays import Inputs
-from latentbn.inputs.labels import (
-    ABSENT,
-    MIN_LABELS,
-    MisfitError,
-    cell_text,
-    class_numbers,
-    require_fit,
-)
+from latentbn.inputs.labels import MIN_LABELS, Names, cell_text, require_fit
 from latentbn.models.fitted import MAX_NEURONS
 from latentbn.models.forms import InputsLike, ModelLike, as_model, names_code, open_model
 from latentbn.models.layers import raw_pixel_message, select_layers
-from latentbn.models.protocol import Layer, Model
+from latentbn.models.protocol import Model
 from latentbn.models.tap import Probes, Recording
 from latentbn.monitor.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.analyses import pairwise, sensitivity, sensitivity_floor
 from latentbn.paper.extraction import require_storable
-from latentbn.paper.intervals import encode
 from latentbn.report import folder, sources
 from latentbn.report.analysis_page import Findings, opening, render_report, shortcut_table
 from latentbn.report.folder import Manifest
+from latentbn.report.html import Words
 from latentbn.report.sources import Tokenizer, open_tokenizer
-from latentbn.report.tiles import Words
 from latentbn.storage import csv_text
 
 HELD_OUT_SHARE = 0.25
@@ -70,15 +62,6 @@ def _kept_notes() -> Iterator[list[str]]:
                 warn(text)
             else:
                 warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)
-
-
-def _open(form: Model, x: Any, reading: dict[str, Any]) -> tuple[Model, Inputs]:
-    """The clean inputs, and the model as it behaves on them."""
-    inputs = sources.open_inputs(form, x, reading)
-    form = form.tried_on(inputs)
-    if message := raw_pixel_message(form, inputs):
-        raise InputError(message)
-    return form, inputs
 
 
 def _class_names(form: Model, shape: tuple[int, ...], given: Any) -> list[str] | None:
@@ -123,13 +106,6 @@ def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inpu
     return inputs, held
 
 
-def _pooling(layers: Sequence[Layer], choice: str | None) -> str | None:
-    if choice == "auto" and sum(layer.width(None) for layer in layers) > MAX_NEURONS:
-        warn("The layers are too wide to flatten, so each channel is averaged over space.")
-        return "mean"
-    return "mean" if choice == "mean" else None
-
-
 def _record(
     form: Model, fitting: Inputs, held: Inputs, layers: Sequence[str] | None, **settings: Any
 ) -> tuple[Abstraction, DecisionNetwork, list[Recording]]:
@@ -138,7 +114,10 @@ def _record(
     if settings["n_intervals"] is None:  # With more cells than inputs, most would hold one or none.
         most = len(fitting) ** (1 / (settings["n_features"] + 1))
         settings["n_intervals"] = int(np.clip(most, 2, 10))
-    settings["pooling"] = _pooling(chosen, settings["pooling"])
+    if settings["pooling"] == "auto" and sum(layer.width(None) for layer in chosen) > MAX_NEURONS:
+        warn("The layers are too wide to flatten, so each channel is averaged over space.")
+        settings["pooling"] = "mean"
+    settings["pooling"] = "mean" if settings["pooling"] == "mean" else None
     bn = Abstraction(form, [layer.name for layer in chosen], **settings)
     last = deciding_layer(form.layers(fitting.shape)) or chosen[-1]
     network = DecisionNetwork(form, [last.name], random_state=bn.random_state, head=bn.head)
@@ -147,74 +126,35 @@ def _record(
     return bn, network, [bn.fit_and_record(fitting, probes), bn.record(held, probes)]
 
 
-def _truth(
-    parts: Sequence[Recording], names: list[str] | None, names_given: bool, asked_for: bool
-) -> tuple[list[np.ndarray], list[str] | None]:
-    """The classes of the parts of one set of inputs, and their names. A part may lack a class."""
-    predictions, (n_classes, *_) = zip(*(part.predicted() for part in parts), strict=True)
-    predicted, labels = np.concatenate(predictions), [part.labels for part in parts]
-    truth = np.full(len(predicted), ABSENT)
-    # The labels may spell the classes in another way than the model declares.
-    for tried in [] if labels[0] is None else [names] if names_given else [names, None]:
-        try:
-            truth, names = class_numbers(np.concatenate(labels), predicted, n_classes, tried)
-            break
-        except InputError as error:
-            if isinstance(error, MisfitError) or names_given or (asked_for and not tried):
-                raise
-            if not tried:
-                warn(f"No accuracy is shown. {error}")
-                break
-    require_fit(truth, predicted, names)
-    return np.split(truth, np.cumsum(list(map(len, parts)))[:-1]), names
-
-
 def _classes(
-    fitting: Recording,
-    held: Recording,
-    is_split: bool,
-    names: list[str] | None,
-    names_given: bool,
-    asked_for: tuple[bool, bool],
-) -> tuple[list[tuple[Recording, np.ndarray]], list[str] | None]:
-    """The inputs that are new to the network, ending with `held`, with their classes; the names."""
-    new = [fitting, held] if is_split else [fitting]
-    truths, names = _truth(new, names, names_given, asked_for[0])
-    if fitting.columns and truths[0].max() < 0:  # Labels would have shown a wrong order.
-        shown = listed(fitting.columns, 8)
-        warn(f"The columns must be in the order that the model was trained on. Here: {shown}")
-    if not is_split:
-        new, names_given = [held], names_given or (bool(names) and truths[0].max() >= 0)
-        truths, names = _truth(new, names, names_given, asked_for[1])
-    return list(zip(new, truths, strict=True)), names
+    parts: Sequence[Recording], names: Names, names_given: bool, asked_for: bool
+) -> tuple[list[np.ndarray], Names]:
+    """Each part's true classes, and their names. Labels that the model does not fit are refused."""
+    try:
+        truths, names = sources.true_classes(parts, names, asked_for or bool(names))
+    except InputError:
+        if names_given or not names:
+            raise
+        # The labels may spell the classes in another way than the model declares.
+        truths, found = sources.true_classes(parts, None, asked_for)
+        names = found or names
+    predictions = [part.predicted()[0] for part in parts]
+    require_fit(np.concatenate(truths), np.concatenate(predictions), names)
+    require_fit(truths[-1], predictions[-1], names)  # They may have a file of their own.
+    if (columns := parts[0].columns) and truths[0].max() < 0:  # Labels would have shown a fault.
+        warn(
+            f"The columns must be in the order of the model's training. Here: {listed(columns, 8)}"
+        )
+    return truths, names
 
 
-def _fit_monitor(
-    bn: Abstraction,
-    fitting: Recording,
-    held: Recording,
-    truth: np.ndarray,
-    is_split: bool,
-    independent: bool,
-) -> Monitor:
-    monitor = Monitor(bn.form_, bn.layers_, bn.random_state, bn.head).fit(fitting)
-    if is_split and not independent:  # The held-out rows lie too far apart to tell.
-        monitor.require_independent(fitting, np.bincount(fitting.predicted()[0]))
-    known = truth[truth >= 0]
-    usable = len(known) >= MIN_LABELS and np.ptp(known)
-    return monitor.calibrate(held, truth if usable else None, independent)
-
-
-def _measure(
-    bn: Abstraction, fitting: Recording, examples: Recording, per_class: pd.DataFrame
-) -> dict[str, pd.DataFrame]:
+def _measure(bn: Abstraction, fitting: Recording, examples: Recording) -> dict[str, pd.DataFrame]:
     counted, seed = fitting.at_most(MAX_SENSITIVITY_INPUTS, bn.random_state), bn.random_state
     return {
         "importance": importance(bn, examples, seed, x_fit=counted, with_svm=False),
         "sensitivity": sensitivity(bn, counted),
         "sensitivity_floor": sensitivity_floor(bn, counted, random_state=seed),
         "pairwise": pairwise(bn, counted, seed),
-        "class_importance": per_class,
     }
 
 
@@ -244,19 +184,18 @@ def _write(found: Findings, model: Any, reading: dict[str, Any], scratch: Path) 
         write_text(scratch / f"{name}.csv", csv_text(table, index=True))
     write_text(scratch / "shortcuts.csv", csv_text(shortcut_table(found)))
     write_text(scratch / folder.REPORT, render_report(found))
-    bn = found.bn
+    bn, (held, truth) = found.bn, found.unseen[-1]
     bn.save(scratch / folder.ABSTRACTION)
     found.monitor.save(scratch / folder.MONITOR)
     found.network.save(scratch / folder.DECISION_NETWORK)
-    codes = zip(encode(found.held.features(), bn.cuts_).T, bn.network_.sizes, strict=True)
-    correct = None if found.truth is None else found.truth == found.logits.argmax(axis=1)
+    codes, known = zip(bn.transform(held).T, bn.network_.sizes, strict=True), truth >= 0
     calibration = {
-        "n_inputs": len(found.held),
-        "n_correct": None if correct is None else int(correct.sum()),
+        "n_inputs": len(held),
+        "n_correct": int(np.sum(truth == held.predicted()[0])) if known.any() else None,
         "interval_counts": [np.bincount(c, minlength=size).tolist() for c, size in codes],
     }
-    if found.truth is not None and found.truth.min() < 0:
-        calibration["n_labels"] = int(np.sum(found.truth >= 0))
+    if known.any() and not known.all():
+        calibration["n_labels"] = int(known.sum())
     copy, form = _copy_model(model, bn, scratch), bn.fingerprint_.form
     return Manifest(copy, reading, bn.columns_, form, found.class_names, calibration)
 
@@ -346,7 +285,10 @@ def analyze(
     form = as_model(open_model(model), head, x)
     folder.require_writable(Path(out))
     with _kept_notes() as notes:
-        form, inputs = _open(form, x, reading)
+        inputs = sources.open_inputs(form, x, reading)
+        form = form.tried_on(inputs)
+        if message := raw_pixel_message(form, inputs):
+            raise InputError(message)
         reading |= sources.given_options({"scale": inputs.scale, "offset": inputs.offset})
         names = _class_names(form, inputs.shape, class_names)
         inputs, unseen = sources.labelled(inputs, x, labels, reading, names)[0], None
@@ -359,23 +301,28 @@ def analyze(
             form, *_split(inputs, unseen, seed), layers, extraction=extraction, head=head,
             n_features=n_features, n_intervals=n_intervals, pooling=pooling, random_state=seed,
         )  # fmt: skip
-        is_split, asked_for = unseen is None, (labels is not None, calibration_labels is not None)
-        new, names = _classes(fitting, held, is_split, names, class_names is not None, asked_for)
-        truth = new[-1][1] if new[-1][1].max() >= 0 else None
+        asked_for = labels is not None or calibration_labels is not None
+        truths, names = _classes([fitting, held], names, class_names is not None, asked_for)
 
-        monitor = _fit_monitor(bn, fitting, held, new[-1][1], is_split, independent)
+        monitor, truth = Monitor(form, bn.layers_, seed, head).fit(fitting), truths[1]
+        if unseen is None and not independent:  # The held-out rows lie too far apart to tell.
+            monitor.require_independent(fitting, np.bincount(fitting.predicted()[0]))
+        usable = np.sum(truth >= 0) >= MIN_LABELS and np.ptp(truth[truth >= 0])
+        monitor.calibrate(held, truth if usable else None, independent)
         network.fit(fitting.at_most(MAX_DECISION_INPUTS, seed))
 
         examples, per_class = held.at_most(MAX_RANKING_INPUTS, seed), network.importance(held)
-        per_class = per_class.set_axis(names or per_class.columns, axis=1)
-        tables, logits = _measure(bn, fitting, examples, per_class), held.logits()
-        profiles = class_profiles(network, held, logits.argmax(axis=1), seed, truth)
+        tables = _measure(bn, fitting, examples)
+        tables["class_importance"] = per_class.set_axis(names or per_class.columns, axis=1)
+        marks = truth if truth.max() >= 0 else None
+        profiles = class_profiles(network, held, held.predicted()[0], seed, marks)
 
     given = inputs, unseen, x, calibration, labels, calibration_labels, model
     notes = [sources.without_folders(note, *given) for note in notes]
+    new = [(fitting, truths[0]), (held, truth)] if unseen is None else [(held, truth)]
     found = Findings(
-        _title(model, inputs), bn, monitor, held, logits, truth, names, examples, tables, notes,
-        network, profiles, Words.of(network, tokenizer), new,
+        _title(model, inputs), bn, monitor, network, new, names, examples, tables, notes, profiles,
+        Words.of(network, tokenizer),
     )  # fmt: skip
     folder.write_folder(Path(out), partial(_write, found, model, reading), sources.files_of(*given))
     table = found.tables["importance"]

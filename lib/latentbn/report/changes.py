@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from latentbn.errors import listed
 from latentbn.inputs.label_files import LABEL, ORDER
@@ -45,12 +44,6 @@ def value_text(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.9g}"
 
 
-def share_text(count: int, total: int) -> str:
-    """A share with Wilson's 95% interval."""
-    low, high = stats.binomtest(int(count), int(total)).proportion_ci(method="wilson")
-    return f"{count / total:.1%} ({low:.1%} to {high:.1%})"
-
-
 @dataclass(frozen=True)
 class Changes:
     """`comparison` is None for an analysis of format 1. `sheet` names the table to fill in.
@@ -76,8 +69,6 @@ class Changes:
     def class_name(self, number: int) -> str:
         """What a user calls a class."""
         names = self.manifest.class_names
-        if number < 0:
-            return "unknown"
         return names[number] if names else f"class {number}"
 
     def input_summaries(self) -> tuple[InputSummary | None, InputSummary | None]:

@@ -9,12 +9,11 @@ import pandas as pd
 
 from latentbn.drawing import use_style
 from latentbn.monitor.input_summary import InputSummary
-from latentbn.monitor.plots import class_shares, interval_shares, timeline_figure
+from latentbn.monitor.plots import share_bars, timeline_figure
 from latentbn.paper.intervals import encode
 from latentbn.paper.network_figures import network_drawing
 from latentbn.report.changes import Changes, feature_changes, p_text, value_text
-from latentbn.report.html import embedded, render, table_html
-from latentbn.report.tiles import Painter, Words, examples_of
+from latentbn.report.html import Painter, Words, embedded, examples_of, render, table_html
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 4
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES = 20, 8, 3
@@ -51,7 +50,7 @@ def _classes(found: Changes) -> dict[str, Any]:
     }
     shares = kept[["calibration", "batch"]].set_axis(["calibration", "new"], axis=1)
     return {
-        "pictures": [embedded(class_shares(shares.rename(found.class_name)))],
+        "pictures": [embedded(share_bars(shares.rename(found.class_name), "", "predicted class"))],
         "table": table_html(pd.DataFrame(columns).rename(found.class_name)),
         "partial": len(kept) < len(classes),
     }
@@ -79,9 +78,11 @@ def _features(found: Changes, painter: Painter | None, words: Words | None) -> d
     }
     return {
         "network": embedded(network_drawing(summary, shade.set_axis(summary.index))),
-        "n_moved": int((shade > 0).sum()),
-        "n_features": len(shade),
-        "shares": [embedded(interval_shares({name: own})) for name, own in shares.items()],
+        "moved": f"{sum(shade > 0)} of {len(shade)}",
+        "shares": [
+            embedded(share_bars(it, name, "interval, from low to high"))
+            for name, it in shares.items()
+        ],
         "examples": examples,
         "table": table_html(pd.DataFrame(columns).set_axis(summary.index)),
     }

@@ -14,17 +14,11 @@ from scipy import special
 from latentbn.atomic import clear_leftovers, require_output_file, write_text
 from latentbn.decisions.generation import reached_cells
 from latentbn.decisions.network import DecisionNetwork
-from latentbn.errors import InputError, require_choice, require_count, spelt, warn
+from latentbn.errors import InputError, require_choice, require_count, spelt
 from latentbn.inputs.arrays import SCALE_TOLERANCE, Inputs, spans
 from latentbn.inputs.files import require_scaling
 from latentbn.inputs.label_files import KEY, LABEL, LOOSE_KEY, ORDER
-from latentbn.inputs.labels import (
-    ABSENT,
-    MIN_LABELS,
-    clash_with_numbers,
-    class_numbers,
-    require_fit,
-)
+from latentbn.inputs.labels import ABSENT, MIN_LABELS, clash_with_numbers, require_fit
 from latentbn.models.forms import InputsLike, ModelLike, as_model, open_model
 from latentbn.models.tap import MAX_BATCH, Probes, Recording
 from latentbn.monitor.accuracy import USUAL_LIMIT, Estimate
@@ -88,7 +82,7 @@ def _fits(manifest: Manifest, bn: Abstraction, monitor: Monitor) -> bool:
     """Whether the manifest, which is text that can be edited, agrees with the archives."""
     names, kept = manifest.class_names, manifest.calibration
     with suppress(KeyError, TypeError, ValueError):
-        require_scaling(*map(sources.given_options(manifest.reading).get, ("scale", "offset")))
+        require_scaling(*map(manifest.reading.get, ("scale", "offset")))
         if manifest.version == 1:
             return True
         n_labels = kept.get("n_labels", kept["n_inputs"])
@@ -110,10 +104,8 @@ def _opened(
     with folder.snapshot(out) as (manifest, copy):
         with read_archive(copy / folder.MONITOR, "monitor") as (header, _):
             head = header["settings"].get("head")
-        form, file = (
-            as_model(_model_of(out, copy, manifest, model), head),
-            copy / folder.DECISION_NETWORK,
-        )
+        form = as_model(_model_of(out, copy, manifest, model), head)
+        file = copy / folder.DECISION_NETWORK
         bn = Abstraction.load(copy / folder.ABSTRACTION, form)
         monitor = Monitor.load(copy / folder.MONITOR, form)
         network = DecisionNetwork.load(file, form) if with_network and file.exists() else None
@@ -174,20 +166,12 @@ def _complete(inputs: Inputs, skip: bool) -> Inputs:
     return inputs.subset(np.flatnonzero(~gaps)) if gaps.any() else inputs
 
 
-def _require_free(outputs: dict[str, Path], out: Path, read: list[Path]) -> None:
-    """Refuse an output that is the other one, a part of the analysis, or a file that is `read`."""
+def _require_free(outputs: dict[str, Path], read: list[Path]) -> None:
+    """Refuse an output that is the other one, or a file that is `read`."""
     if len({path.resolve() for path in outputs.values()}) < len(outputs):
-        raise InputError(
-            f"{' and '.join(map(spelt, outputs))} are both {outputs['report']}. Give each its own "
-            "file."
-        )
-    parts = [
-        *(out / name for name in folder.FILES),
-        *out.glob("model*.keras"),
-        *out.glob("model*.h5"),
-    ]
+        raise InputError(f"The page and the table are both {outputs['report']}. Name two files.")
     for option, path in outputs.items():
-        require_output_file(spelt(option), path, [*read, *parts])
+        require_output_file(spelt(option), path, read)
         clear_leftovers(path.parent)
 
 
@@ -202,16 +186,9 @@ def _per_input(manifest: Manifest, monitor: Monitor, inputs: Recording) -> pd.Da
     return table
 
 
-def _may_count_from_1(truth: np.ndarray, predicted: np.ndarray) -> bool:
-    known = truth[truth >= 0]
-    return (
-        len(set(known)) > 1 and 0 not in known and np.mean(known - 1 == predicted[truth >= 0]) > 0.5
-    )
-
-
 def _truth(manifest: Manifest, inputs: Recording, sheet: pd.DataFrame, needed: bool) -> np.ndarray:
-    """Each input's class. Unless they are `needed`, labels that do not fit are left out."""
-    predicted, n_classes = inputs.predicted()
+    """Each input's class. Low agreement is harm, unless the labels may have been misread."""
+    predicted, numbered = inputs.predicted()[0], manifest.calibration.get("n_correct") is not None
     if ORDER in sheet and "predicted" in sheet:  # Every batch has a row 0.
         listed = pd.to_numeric(sheet["predicted"], errors="coerce")
         if np.mean((listed != predicted)[listed.notna()]) > OTHER_BATCH:
@@ -219,19 +196,11 @@ def _truth(manifest: Manifest, inputs: Recording, sheet: pd.DataFrame, needed: b
                 f"The table of labels was not written for {inputs.source} and this model: its "
                 "column 'predicted' differs. If only the model has changed, remove that column."
             )
-    if inputs.labels is not None:
-        names, numbered = manifest.class_names, manifest.calibration.get("n_correct") is not None
-        try:
-            truth, names = class_numbers(inputs.labels, predicted, n_classes, names, numbered)
-            # Low agreement is harm, unless the labels may be out of order or count from 1.
-            if LOOSE_KEY in sheet or _may_count_from_1(truth, predicted):
-                require_fit(truth, predicted, names)
-            return truth
-        except InputError as error:
-            if needed:
-                raise
-            warn(f"No accuracy is shown. {error}")
-    return np.full(len(inputs), ABSENT)
+    (truth,), names = sources.true_classes([inputs], manifest.class_names, needed, numbered)
+    known, one_lower = set(truth) - {ABSENT}, (truth - 1 == predicted)[truth != ABSENT]
+    if LOOSE_KEY in sheet or (len(known) > 1 and 0 not in known and one_lower.mean() > 0.5):
+        require_fit(truth, predicted, names)
+    return truth
 
 
 def _as_sheet(table: pd.DataFrame, names: list[str] | None) -> str:
@@ -339,7 +308,8 @@ def check(
     like = bn.input_shape_, manifest.columns
     given = sources.open_inputs(bn.form_, x_new, reading, *like, keep_gaps=True)
     shown = sources.files_of(given, x_new, labels, Path(out, folder.MONITOR))
-    _require_free(outputs, Path(out), [*shown, *sources.files_of(model, tokenizer)])
+    parts = [Path(out, name) for name in (*folder.FILES, *manifest.needed())]
+    _require_free(outputs, [*shown, *parts, *sources.files_of(model, tokenizer)])
     tokenizer = open_tokenizer(tokenizer)
     given, sheet = sources.labelled(given, x_new, labels, reading, manifest.class_names)
     complete = _complete(given, skip_incomplete)

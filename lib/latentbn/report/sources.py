@@ -11,17 +11,18 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, spelt
+from latentbn.errors import InputError, spelt, warn
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.files import load_inputs, require_scaling
 from latentbn.inputs.label_files import matched, read_labels
-from latentbn.inputs.labels import Names, unmasked
+from latentbn.inputs.labels import ABSENT, MisfitError, Names, class_numbers, flat_labels, unmasked
 from latentbn.inputs.numpy_files import split_key
 from latentbn.inputs.parts import LABEL_NAMES
 from latentbn.inputs.tables import read_table
 from latentbn.models.forms import call_code, names_code
 from latentbn.models.protocol import Model
 from latentbn.models.saved_activations import Activations, ActivationsInputs, ActivationsModel
+from latentbn.models.tap import Recording
 from latentbn.report.folder import READING_TYPES
 
 
@@ -145,6 +146,29 @@ def labelled(
     stored = np.zeros((len(inputs.stored), *labels.shape[1:]), labels.dtype)
     stored[inputs.numbers(slice(None))] = labels
     return replace(inputs, stored_labels=stored), others
+
+
+def true_classes(
+    parts: Sequence[Recording], names: Names, needed: bool, numbered: bool | None = None
+) -> tuple[list[np.ndarray], Names]:
+    """Each part's class numbers, and the classes' names, which one part alone may not show.
+
+    Labels that merely came with the inputs are left out if they name other classes, unless they
+    are `needed`. `numbered` is as for `class_numbers`, or None for clean inputs, whose labels must
+    fit the model.
+    """
+    predictions, (n_classes, *_) = zip(*(part.predicted() for part in parts), strict=True)
+    truth = np.full(sum(map(len, parts)), ABSENT)
+    try:
+        labels = np.concatenate([flat_labels(part.labels, len(part), n_classes) for part in parts])
+        truth, names = class_numbers(
+            labels, np.concatenate(predictions), n_classes, names, bool(numbered)
+        )
+    except InputError as error:
+        if needed or (isinstance(error, MisfitError) and numbered is None):
+            raise
+        warn(f"No accuracy is shown. {error}")
+    return np.split(truth, np.cumsum(list(map(len, parts)))[:-1]), names
 
 
 def files_of(*given: Any) -> list[Path]:
