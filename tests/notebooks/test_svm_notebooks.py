@@ -22,7 +22,7 @@ def test_08_selection_keeps_few_features_and_loses_little(results_of):
     assert results["n_selected"] <= 15
     assert results["selected_true"] >= results["n_selected"] - 1
     assert results["selected_error"] < results["error_on_all"] + 0.03
-    assert len(results["error_at_top"]) == 4
+    assert len(results["error_at_top"]) == 3
     assert results["command_score"] > 0.97
     assert (
         1 <= results["kept"]["printed, any rise"] <= results["kept"]["printed, one standard error"]

@@ -1,62 +1,88 @@
 import gzip
+import threading
 import zipfile
-from pathlib import Path
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
-import pandas as pd
 import pytest
+from scipy.sparse import csr_array
 from sklearn.datasets import load_breast_cancer
 from sklearn.feature_selection import f_classif
 
 from latentbn.errors import InputError
 from latentbn.study.data import tables
-from latentbn.study.experiments import ranking
 
-MEMBERS = {
-    "MADELON/madelon_train.data": ("1 " * 500 + "\n") * 2000,
-    "MADELON/madelon_train.labels": "1\n" * 2000,
-    "MADELON/madelon_valid.data": ("2 " * 500 + "\n") * 600,
-    "madelon_valid.labels": "-1\n" * 600,
+# Each format's text for one table of two rows and three columns, and the table.
+FORMATS = {
+    "arcene": ("0 7 0 \n2 0 1 \n", [[0, 7, 0], [2, 0, 1]]),
+    "dexter": ("2:7 \n1:2 3:1 \n", [[0, 7, 0], [2, 0, 1]]),
+    "dorothea": ("2 \n1 3 \n", [[0, 1, 0], [1, 0, 1]]),
 }
 
 
+def members(name, text):
+    return {
+        f"{name.upper()}/{name}_train.data": text,
+        f"{name.upper()}/{name}_train.labels": "1\n-1\n",
+        f"{name.upper()}/{name}_valid.data": text,
+        f"{name}_valid.labels": "-1\n1\n",
+    }
+
+
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("LATENTBN_DATA", str(tmp_path))
-    # Any attempt to download ends at a file that does not exist.
-    source = tables.Source("madelon.zip", (tmp_path / "absent").as_uri(), "")
-    monkeypatch.setattr(tables, "MADELON", source)
-    return tmp_path
+def offer(tmp_path, monkeypatch):
+    """Offer an archive on a loopback server. The data folder is empty, and expects tiny tables."""
+    (served := tmp_path / "served" / "1").mkdir(parents=True)
+    handler = partial(SimpleHTTPRequestHandler, directory=served.parent)
+    server = HTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv("LATENTBN_DATA", str(tmp_path / "data"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("time.sleep", lambda _: None)  # between pooch's attempts
+    monkeypatch.setattr(tables, "ARCHIVES", f"http://127.0.0.1:{server.server_port}")
+    for name, (_, table) in FORMATS.items():
+        facts = tables.ChallengeSet(1, 3, (2, 2), (np.sum(table),) * 2)
+        monkeypatch.setitem(tables.CHALLENGE, name, facts)
+
+    def offer(name, text):
+        with zipfile.ZipFile(served / f"{name}.zip", "w") as archive:
+            for member, content in members(name, text).items():
+                archive.writestr(member, content)
+
+    yield offer
+    server.shutdown()
+    server.server_close()
 
 
-def write_gzipped(folder):
-    for member, text in MEMBERS.items():
-        (folder / f"{Path(member).name}.gz").write_bytes(gzip.compress(text.encode()))
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_is_downloaded_and_read(offer, name):
+    text, table = FORMATS[name]
+    offer(name, text)
+    data = tables.load_challenge(name)
+    assert csr_array(data.x_valid).toarray().tolist() == table
+    assert (data.y_train.tolist(), data.y_valid.tolist()) == ([1, -1], [-1, 1])
 
 
-def write_archive(folder):
-    with zipfile.ZipFile(folder / "madelon.zip", "w") as archive:
-        for member, text in MEMBERS.items():
-            archive.writestr(member, text)
+@pytest.mark.parametrize("text", ["2:8 \n1:2 3:1 \n", "2:10 \n", "4:7 \n1:3\n", "<html>", "", None])
+def test_a_bad_download_is_named_and_not_kept(offer, tmp_path, text):
+    if text is not None:
+        offer("dexter", text)
+    with pytest.raises(InputError, match=r" as .*dexter\.zip"):
+        tables.load_challenge("dexter")
+    assert not list(tmp_path.glob("data/*"))
 
 
-@pytest.mark.parametrize("write", [write_gzipped, write_archive])
-def test_madelon_loads_from_either_form(folder, write):
-    write(folder)
-    data = tables.load_table("paper")
-    parts = data.x_train, data.y_train, data.x_valid, data.y_valid
-    assert [part.mean() for part in parts] == [1, 1, 2, -1]
-    assert data.is_true.sum() == 20
-
-
-def test_missing_or_damaged_madelon_names_the_file(folder):
-    with pytest.raises(InputError, match=r"save it as .*madelon\.zip"):
-        tables.load_table("paper")
-    write_gzipped(folder)
-    damaged = folder / "madelon_train.data.gz"
-    damaged.write_bytes(damaged.read_bytes()[:200])
-    with pytest.raises(InputError, match=r"madelon_train\.data\.gz is damaged"):
-        tables.load_table("paper")
+def test_gzipped_files_need_no_download_and_a_damaged_one_is_named(offer, tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    for member, text in members("arcene", FORMATS["arcene"][0]).items():
+        (folder / f"{member.split('/')[-1]}.gz").write_bytes(gzip.compress(text.encode()))
+    assert tables.load_challenge("arcene").x_train.tolist() == FORMATS["arcene"][1]
+    damaged = folder / "arcene_valid.data.gz"
+    damaged.write_bytes(damaged.read_bytes()[:20])
+    with pytest.raises(InputError, match=r"arcene_valid\.data\.gz is damaged"):
+        tables.load_challenge("arcene")
+    assert damaged.exists()
 
 
 def test_quick_table_hides_the_real_columns_among_noise():
@@ -66,16 +92,3 @@ def test_quick_table_hides_the_real_columns_among_noise():
     assert np.sort(x[:, data.is_true].sum(axis=0)) == pytest.approx(np.sort(real.sum(axis=0)))
     assert 5 < data.is_true[:30].sum() < 25
     assert f_classif(data.x_train[:, ~data.is_true], data.y_train)[1].min() > 1e-4
-
-
-def test_fisher_score_is_the_f_statistic_on_balanced_classes():
-    x, y = np.random.default_rng(0).normal(size=(40, 5)), np.arange(40) % 2
-    assert 19 * ranking.fisher_score(x, y) == pytest.approx(f_classif(x, y)[0])
-
-
-def test_a_ranking_of_noise_is_exposed():
-    data = tables.load_table("quick")
-    scores = pd.DataFrame({"right": data.is_true, "wrong": ~data.is_true}, dtype=float)
-    assert ranking.recovery(data, scores, 10).to_numpy().tolist() == [[10, 1], [0, 0]]
-    errors = ranking.error_curves(data, scores, [10]).loc[10]
-    assert errors["right"] < 0.1 and errors["wrong"] > 0.3

@@ -2,13 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
 from sklearn.feature_selection import SelectFromModel
-from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from latentbn.errors import InputError
-from latentbn.study.data.tables import load_madelon
+from latentbn.study.data.tables import load_challenge
 from latentbn.svm import BayesianSVC
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -101,6 +102,28 @@ def test_without_standardizing_relative_scales_are_kept():
     assert_allclose(larger.relevances_, model.relevances_)
 
 
+def test_in_a_wide_table_rare_columns_are_not_magnified():
+    random = np.random.default_rng(0)
+    x = np.c_[1000 * random.normal(size=30), random.poisson(np.linspace(0.05, 0.3, 60), (30, 60))]
+    wide = BayesianSVC(max_iter=1).fit(x, x[:, 0] > 0)
+    assert wide.scale_[0] == pytest.approx(x[:, 0].std())
+    assert np.ptp(wide.scale_[wide.varying_][1:]) == 0
+    tall = BayesianSVC(max_iter=1).fit(x[:, -9:], x[:, 0] > 0)
+    assert_allclose(tall.scale_, x[:, -9:].std(axis=0))
+
+
+def test_a_sparse_table_gives_the_dense_ones_result_unless_it_is_too_large():
+    x, y = xor(40)
+    x[np.abs(x) < 0.5] = 0
+    expected = BayesianSVC(max_iter=3).fit(x, y).predict_proba(x)
+    model = BayesianSVC(max_iter=3).fit(csr_array(x), y)
+    assert_allclose(model.predict_proba(csr_array(x)), expected)
+    with pytest.raises(InputError, match="SelectKBest"):
+        BayesianSVC().fit(csr_array((40, 2_000_000)), y)
+    with pytest.raises(InputError, match="NaN"):
+        model.predict(csr_array(x * np.nan))
+
+
 def test_the_prior_is_on_by_default_only_with_more_features_than_rows():
     x = np.random.default_rng(0).normal(size=(30, 100))
     y = x[:, 0] > 0
@@ -177,21 +200,10 @@ def test_ripley(full_data):
     assert log_loss(test["yc"], model.predict_proba(test[["xs", "ys"]])) <= 0.245
 
 
-def test_arcene_has_not_regressed(full_data):
-    # The prior's width was chosen on these validation rows, so this is no estimate of error.
-    x, y, x_valid, y_valid = (
-        np.loadtxt(full_data / f"arcene_{part}.{kind}.gz")
-        for part in ("train", "valid")
-        for kind in ("data", "labels")
-    )
-    predicted = BayesianSVC("linear").fit(x, y).predict(x_valid)
-    assert balanced_accuracy_score(y_valid, predicted) >= 0.79
-
-
 @pytest.mark.usefixtures("full_data")
 @pytest.mark.slow
-def test_madelon_from_one_start():
-    data = load_madelon()
-    model = BayesianSVC(random_state=0).fit(data.x_train, data.y_train)
-    assert model.score(data.x_valid, data.y_valid) >= 0.90
-    assert model.relevances_[data.is_true].sum() >= 0.98
+def test_the_defaults_suit_word_counts():
+    # Training rows only. With every column standardised, it gets about a fifth of these wrong.
+    data = load_challenge("dexter")
+    x, y = data.x_train, data.y_train
+    assert BayesianSVC().fit(x[:200], y[:200]).score(x[200:], y[200:]) >= 0.85

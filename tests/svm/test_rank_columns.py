@@ -61,6 +61,14 @@ def test_continuous_columns_keep_the_slides_relevance():
     assert fit.relevances == pytest.approx(BayesianSVC().fit(x, codes).relevances_, abs=1e-6)
 
 
+def test_counts_in_a_wide_table_keep_their_relative_scales():
+    rates = np.linspace(0.05, 0.2, 50)
+    counts = pd.DataFrame(np.random.default_rng(0).poisson(rates, (40, 50)))
+    counts.iloc[0], counts.iloc[1], codes = 2, 1, np.arange(40) % 2
+    fit = SampleFit(BayesianSVC(max_iter=1), counts, codes, np.bincount(codes))
+    assert np.ptp(fit.features(counts).std(axis=0) / counts.std()) < 1e-9
+
+
 def test_a_rare_flag_does_not_take_over_a_sample_of_600_rows():
     table = tables.churn_table(seed=100).fillna({"tenure": 36})
     columns = ["tenure", "disputed", "staff", "charge", "usage", "income", "logins"]

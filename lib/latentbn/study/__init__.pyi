@@ -71,7 +71,6 @@ from latentbn.paper.shift_figures import (
 from latentbn.paper.sweep import Grid as Grid, discretisations as discretisations
 from latentbn.progress import progress as progress
 from latentbn.report.sources import open_inputs as open_inputs
-from latentbn.study.benchmarks.measure import measured as measured
 from latentbn.study.data import paths as paths
 from latentbn.study.data.datasets import (
     CLASS_NAMES as CLASS_NAMES,
@@ -101,8 +100,13 @@ from latentbn.study.data.published import (
     top_ticks as top_ticks,
     typical_factor as typical_factor,
 )
-from latentbn.study.data.tables import churn_table as churn_table, load_table as load_table
-from latentbn.study.experiments import ranking as ranking
+from latentbn.study.data.tables import (
+    DRIVERS as DRIVERS,
+    NOISE as NOISE,
+    churn_table as churn_table,
+    load_challenge as load_challenge,
+    load_table as load_table,
+)
 from latentbn.study.experiments.baselines import (
     alarm_rates as alarm_rates,
     auroc as auroc,
@@ -120,7 +124,6 @@ from latentbn.study.experiments.detection import (
     trial_p_value as trial_p_value,
     with_intervals as with_intervals,
 )
-from latentbn.study.experiments.ranking import churn_rankings as churn_rankings
 from latentbn.study.experiments.sweep import (
     PAPER_SETUP as PAPER_SETUP,
     fitting_images as fitting_images,

@@ -1,15 +1,15 @@
 """The Bayesian SVM as a scikit-learn classifier."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -19,6 +19,7 @@ from latentbn.svm.kernels import KERNELS
 from latentbn.svm.posterior import HyperparameterPosterior, descend
 
 MAX_ROWS = 5_000
+MAX_CELLS = 50_000_000  # of a sparse table; a fit holds about five dense copies
 START_SPREAD = 1.0  # standard deviation of a restart's log hyperparameters about the first start
 
 
@@ -38,7 +39,8 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         others at random around that point.
     standardize : bool
         Scale each column to variance 1. If False, all columns are divided by one number, which
-        keeps their relative scales. Columns are centred either way.
+        keeps their relative scales. With more columns than rows, those that are mostly zero always
+        share one number, or rare words would drown common ones. Columns are centred either way.
     prior_width : "auto", float or None
         Standard deviation of a Gaussian prior on the ln κa about their mean; None for no prior.
         "auto" is 1 with more features than rows, and None otherwise.
@@ -116,8 +118,9 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         self.classes_, codes = np.unique(labels, return_inverse=True)
         random = check_random_state(self.random_state)
         rows = self._choose_rows(codes, random)
-        self._fit_scaling(features[rows])
-        x, codes = self._scaled(features[rows]), codes[rows]
+        features = dense(features[rows])
+        self._fit_scaling(features)
+        x, codes = self._scaled(features), codes[rows]
 
         positives = [1] if len(self.classes_) == 2 else range(len(self.classes_))
         self.posteriors_ = [
@@ -194,7 +197,7 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
 
     def _predict_problems(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
-        x = self._scaled(check_new_data(self, X))
+        x = self._scaled(dense(_validated(self, X, reset=False)))
         return np.stack([posterior.predict(x) for posterior in self.posteriors_], axis=-1)
 
     def _check_settings(self) -> None:
@@ -235,8 +238,11 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         bounded = features / magnitude  # its squares neither overflow nor vanish
         self.offset_ = bounded.mean(axis=0) * magnitude
         spread = (bounded.std(axis=0) * magnitude)[self.varying_]
-        if not self.standardize:
-            spread = spread.max() * np.sqrt(np.mean((spread / spread.max()) ** 2))
+        is_wide = len(spread) > len(features)
+        mostly_zero = (features == 0).mean(axis=0)[self.varying_] > 0.5
+        if (shared := (mostly_zero & is_wide) | (not self.standardize)).any():
+            largest = spread[shared].max()
+            spread[shared] = largest * np.sqrt(np.mean((spread[shared] / largest) ** 2))
         self.scale_ = np.ones(features.shape[1])
         self.scale_[self.varying_] = spread
 
@@ -263,48 +269,52 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
         minima = [descend(x, y, start, width, self.max_iter, groups) for start in descents]
         return HyperparameterPosterior(minima)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def dense(x: Any) -> Any:
+    """The table with its zeros written out, if it is sparse."""
+    if issparse(x) and x.shape[0] * x.shape[1] > MAX_CELLS:
+        raise InputError(
+            f"A sparse table of {x.shape[0]:,} by {x.shape[1]:,} is too large to write out. Keep "
+            "fewer columns first, as in make_pipeline(SelectKBest(k=1000), BayesianSVC())."
+        )
+    return x.toarray() if issparse(x) else x
+
 
 def _progress_if_several(items: Sequence[Any], label: str) -> Iterable[Any]:
     return progress(items, label) if len(items) > 1 else items
 
 
-@contextmanager
-def _as_input_error() -> Iterator[None]:
+def _validated(estimator: BaseEstimator, x: ArrayLike, **options: Any) -> Any:
+    """What scikit-learn's `validate_data` returns, with our errors."""
+    options |= {"dtype": float, "accept_sparse": "csr", "ensure_all_finite": issparse(x)}
     try:
-        yield
+        checked = validate_data(estimator, x, **options)
+        if "y" in options:
+            check_classification_targets(checked[1])
     except ValueError as error:
         raise InputError(str(error)) from error
-
-
-def _require_finite(estimator: BaseEstimator, x: np.ndarray) -> None:
-    if not np.isfinite(x).all():
-        row, column = np.argwhere(~np.isfinite(x))[0]
+    features = checked[0] if "y" in options else checked
+    if not issparse(features) and not np.isfinite(features).all():
+        row, column = np.argwhere(~np.isfinite(features))[0]
         names = getattr(estimator, "feature_names_in_", None)
         name = f"{column + 1} (counted from 1)" if names is None else repr(names[column])
         raise InputError(
             f"X holds NaN or infinity, first in row {row} (counted from 0), column {name}. "
             "Drop such rows, or fill them in, for example with sklearn.impute.SimpleImputer."
         )
+    return checked
 
 
-def check_training_data(
-    estimator: BaseEstimator, x: ArrayLike, y: Any
-) -> tuple[np.ndarray, np.ndarray]:
+def check_training_data(estimator: BaseEstimator, x: ArrayLike, y: Any) -> tuple[Any, np.ndarray]:
     """Return finite float features and their class labels, and note the columns on `estimator`."""
     if y is not None and pd.isna(np.asarray(y)).any():
         raise InputError("y holds NaN or another missing label. Drop those rows.")
-    with _as_input_error():
-        features, labels = validate_data(estimator, x, y, dtype=float, ensure_all_finite=False)
-        check_classification_targets(labels)
-    _require_finite(estimator, features)
+    features, labels = _validated(estimator, x, y=y)
     if (labels == labels[0]).all():
         raise InputError(f"All rows belong to one class, '{labels[0]}'. At least two are needed.")
     return features, labels
-
-
-def check_new_data(estimator: BaseEstimator, x: ArrayLike) -> np.ndarray:
-    """Return finite float features that have the columns `estimator` was fitted on."""
-    with _as_input_error():
-        features = validate_data(estimator, x, dtype=float, ensure_all_finite=False, reset=False)
-    _require_finite(estimator, features)
-    return features

@@ -1,12 +1,15 @@
-"""The tables on which features are ranked: Madelon, breast cancer, and generated customers."""
+"""The tables on which features are ranked: NIPS 2003's, breast cancer, and generated customers."""
 
-import zipfile
+import gzip
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 from scipy.special import expit
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
@@ -16,21 +19,29 @@ from latentbn.study.data import paths
 from latentbn.study.data.paths import Source, fetch
 from latentbn.study.data.profiles import get_profile
 
-MADELON = Source(
-    "madelon.zip",
-    "https://archive.ics.uci.edu/static/public/171/madelon.zip",
-    "eb99a0153ebe7d9f4e74551b4b10c54a958b2990b156ce7d76b4e8d71a6f6e82",
-)
+
+class ChallengeSet(NamedTuple):
+    """A data set of the NIPS 2003 challenge. The pairs are for training and for validation."""
+
+    number: int  # at UCI's repository
+    n_columns: int
+    n_rows: tuple[int, int]
+    sums: tuple[int, int]  # of all values, which is how the organisers check the files
+    sha256: str | None = None  # of the archive, where it is known
+
+
+ARCHIVES = "https://archive.ics.uci.edu/static/public"
+_MADELON_SHA256 = "eb99a0153ebe7d9f4e74551b4b10c54a958b2990b156ce7d76b4e8d71a6f6e82"
+CHALLENGE = {
+    "arcene": ChallengeSet(167, 10_000, (100, 100), (70_726_744, 71_410_108)),
+    "dexter": ChallengeSet(168, 20_000, (300, 300), (2_816_528, 2_820_952)),
+    "dorothea": ChallengeSet(169, 100_000, (800, 350), (727_760, 317_752)),
+    "madelon": ChallengeSet(171, 500, (2_000, 600), (488_083_511, 146_395_833), _MADELON_SHA256),
+}
 # Five columns define the classes and fifteen are mixtures of those; the other 480 are noise.
 MADELON_TRUE_FEATURES = (
     28, 48, 64, 105, 128, 153, 241, 281, 318, 336, 338, 378, 433, 442, 451, 453, 455, 472, 475, 493,
 )  # fmt: skip
-_MADELON_SHAPES = {
-    "MADELON/madelon_train.data": (2000, 500),
-    "MADELON/madelon_train.labels": (2000,),
-    "MADELON/madelon_valid.data": (600, 500),
-    "madelon_valid.labels": (600,),
-}
 TARGET = "churned"
 DRIVERS = ("contract", "region", "autopay", "tenure", "rating", "disputed", "charge", "usage")
 NOISE = ("gender", "payment", "device", "branch", "age", "income", "logins", "staff", "distance")
@@ -39,50 +50,73 @@ _WORDS = ("bill", "called", "slow", "about", "router", "moved", "asked", "price"
 
 @dataclass(frozen=True, eq=False)
 class LabelledTable:
-    """A two-class table, split for training and validation, whose true features are known."""
+    """A two-class table, split for training and validation. It may be sparse."""
 
     name: str
     x_train: np.ndarray
     y_train: np.ndarray
     x_valid: np.ndarray
     y_valid: np.ndarray
-    is_true: np.ndarray  # one flag per column; the others are noise
+    is_true: np.ndarray | None  # where known, a flag per column; the others are noise
 
     def describe(self) -> str:
         """The name and the sizes, for a caption."""
         return (
             f"{self.name}, {len(self.y_train):,} training and {len(self.y_valid):,} validation "
-            f"rows, {len(self.is_true)} features"
+            f"rows, {self.x_train.shape[1]:,} features"
         )
 
 
 def load_table(profile: str) -> LabelledTable:
     """Madelon under the paper profile; otherwise a small table that needs no download."""
-    return load_madelon() if get_profile(profile).name == "paper" else load_noisy_breast_cancer()
+    is_paper = get_profile(profile).name == "paper"
+    return load_challenge("madelon") if is_paper else load_noisy_breast_cancer()
 
 
-def load_madelon() -> LabelledTable:
-    """Madelon of the NIPS 2003 challenge, from four gzipped files or else from UCI's archive."""
-    unpacked = [paths.data_dir() / f"{Path(member).name}.gz" for member in _MADELON_SHAPES]
-    packed = None if all(path.exists() for path in unpacked) else fetch(MADELON)
-    parts = []
-    for (member, shape), path in zip(_MADELON_SHAPES.items(), unpacked, strict=True):
-        remedy = f"Delete it, and Madelon is fetched from {MADELON.url}."
-        try:
-            part = np.loadtxt(path if packed is None else _member_lines(packed, member))
-        except (OSError, EOFError, KeyError, ValueError, zlib.error, zipfile.BadZipFile) as error:
-            raise InputError(f"{packed or path} is damaged ({error}). {remedy}") from error
-        if part.shape != shape:
-            raise InputError(f"{packed or path} holds {part.shape} values, not {shape}. {remedy}")
-        parts.append(part)
+def load_challenge(name: str) -> LabelledTable:
+    """A data set in `CHALLENGE`, from four gzipped files or else from UCI's archive."""
+    facts, folder, parts = CHALLENGE[name], paths.data_dir(), []
+    source = Source(f"{name}.zip", f"{ARCHIVES}/{facts.number}/{name}.zip", facts.sha256)
+    is_unpacked = len(list(folder.glob(f"{name}_*.*.gz"))) >= 4
+    is_new = not is_unpacked and not (folder / source.name).exists()
+    for part, n_rows, total in zip(("train", "valid"), facts.n_rows, facts.sums, strict=True):
+        for kind in "data", "labels":
+            member = f"{name}_{part}.{kind}"
+            path = folder / f"{member}.gz" if is_unpacked else fetch(source)
+            try:
+                parts.append(values := _values(_lines(path, member), name, kind))
+                found = values.shape, values.sum() if kind == "data" else set(values)
+                if found not in [((n_rows, facts.n_columns), total), ((n_rows,), {-1, 1})]:
+                    raise ValueError(f"{member} fails the organisers' sizes and sums")
+            except (OSError, EOFError, KeyError, ValueError, zlib.error, BadZipFile) as error:
+                if is_new:
+                    path.unlink()
+                remedy = f"Save a fresh {source.url} as {folder / source.name}"
+                raise InputError(f"{path} is damaged ({error}). {remedy}, in its place.") from error
     x_train, y_train, x_valid, y_valid = parts
-    is_true = np.isin(np.arange(x_train.shape[1]), MADELON_TRUE_FEATURES)
-    return LabelledTable("Madelon", x_train, y_train, x_valid, y_valid, is_true)
+    is_true = np.isin(range(500), MADELON_TRUE_FEATURES) if name == "madelon" else None
+    return LabelledTable(name.title(), x_train, y_train, x_valid, y_valid, is_true)
 
 
-def _member_lines(packed: Path, member: str) -> list[str]:
-    with zipfile.ZipFile(packed) as archive:
-        return archive.read(member).decode("ascii").splitlines()
+def _lines(path: Path, member: str) -> list[str]:
+    if path.suffix == ".gz":
+        return gzip.decompress(path.read_bytes()).decode("ascii").splitlines()
+    with ZipFile(path) as archive:  # Some members are in a folder.
+        places = {Path(place).name: place for place in archive.namelist()}
+        return archive.read(places[member]).decode("ascii").splitlines()
+
+
+def _values(lines: list[str], name: str, kind: str) -> Any:
+    """Dexter lists a row's cells as column:value, and Dorothea the columns that hold a 1."""
+    if kind == "labels" or name not in ("dexter", "dorothea"):
+        return np.loadtxt(lines)
+    cells = [
+        (row, *f"{cell}:1".split(":")[:2])
+        for row, line in enumerate(lines)
+        for cell in line.split()
+    ]
+    rows, columns, values = np.array(cells, dtype=np.int32).T
+    return csr_array((values, (rows, columns - 1)), (len(lines), CHALLENGE[name].n_columns), float)
 
 
 def load_noisy_breast_cancer(n_noise: int = 30, seed: int = 0) -> LabelledTable:

@@ -48,11 +48,10 @@ def select_columns(
     encoder = TableEncoder()
     x = encoder.fit_transform(ordered.iloc[rows])
     learner, grid = default_learner()
-    # Unweighted, the learner would answer with the largest class whatever columns it is given.
-    learner.set_params(standardscaler="passthrough", svc__class_weight="balanced")
+    learner.set_params(standardscaler="passthrough")
     folds = StratifiedKFold(N_FOLDS, shuffle=True, random_state=int(random.integers(2**32)))
     search = GridSearchCV(learner, grid, scoring="balanced_accuracy", cv=folds, refit=False)
-    subsets = (x[:, encoder.columns_ <= last] for last in range(ordered.shape[1]))
+    subsets = ((k, x[:, encoder.columns_ < k]) for k in range(1, ordered.shape[1] + 1))
     results, chosen = forward_search(search, subsets, codes[rows], PATIENCE)
     return Selection(list(ordered.columns[:chosen]), pd.DataFrame(results), len(rows))
 

@@ -115,7 +115,13 @@ class SampleFit:
         self, model: BayesianSVC, sample: pd.DataFrame, codes: np.ndarray, weights: np.ndarray
     ) -> None:
         self.encoder = TableEncoder().fit(sample)
-        x = self.encoder.transform(sample)
+        self.factors = np.ones(len(self.encoder.columns_))
+        numbers = sample.loc[:, self.encoder.is_number_].astype(float)  # the first features
+        counts = np.flatnonzero((numbers == 0).mean() > 0.5)
+        if sample.shape[1] > len(sample) and len(counts):  # They share a scale, as in BayesianSVC.
+            spreads = numbers.iloc[:, counts].std().to_numpy()
+            self.factors[counts] = spreads / np.sqrt(np.mean(spreads**2))
+        x = self.encoder.transform(sample) * self.factors
         self.model = clone(model).set_params(standardize=False, groups=self.encoder.groups_)
         self.model.fit(x, codes)
         self.class_shares = np.bincount(codes) / len(codes)
@@ -134,7 +140,7 @@ class SampleFit:
 
     def features(self, rows: pd.DataFrame) -> np.ndarray:
         """The rows as the kernel sees them."""
-        x = (self.encoder.transform(rows) - self.model.offset_) / self.model.scale_
+        x = (self.encoder.transform(rows) * self.factors - self.model.offset_) / self.model.scale_
         return x[:, self.model.varying_]
 
     def latent(self, features: np.ndarray) -> np.ndarray:

@@ -1,1 +1,0 @@
-"""Speed and memory, each beside a peer on the same work. Notebook 14 shows the results."""
