@@ -138,7 +138,6 @@ from latentbn.study.experiments.verdicts import (
     intervals as intervals,
     judge as judge,
     plus_minus as plus_minus,
-    with_control as with_control,
 )
 from latentbn.study.explorers import (
     floor_explorer as floor_explorer,

@@ -95,8 +95,8 @@ def judge(
     values: pd.Series,
     threshold: float,
     *,
-    must_fail: Control | None = None,
-    must_pass: Control | None = None,
+    must_fail: Control,
+    must_pass: Control,
     below: bool = False,
 ) -> Verdict:
     """Judge the claim that `values` lie above `threshold`, or `below` it.
@@ -104,12 +104,11 @@ def judge(
     The controls are data for which the claim is false, and true. They take the same test.
     """
     cases = _cases(values, threshold, below)
-    given = {"must fail": must_fail, "must pass": must_pass}
-    named = {role: control for role, control in given.items() if control}
+    named = {"must fail": must_fail, "must pass": must_pass}
     controls = {role: _cases(data, threshold, below) for role, (_, data) in named.items()}
     shares = {role: found["passed"].mean() for role, found in controls.items()}
     rules = {
-        UNDECIDED: shares.get("must fail", 0) > LUCKY_SHARE or shares.get("must pass", 1) <= 0.5,
+        UNDECIDED: shares["must fail"] > LUCKY_SHARE or shares["must pass"] <= 0.5,
         HOLDS: cases["always"].all(),
         FAILS: cases["passed"].mean() <= LUCKY_SHARE,
         BY_SETTING: cases["passed"].mean() > 0.5 >= cases["always"].mean(),
@@ -129,15 +128,7 @@ def judge(
     }
 
 
-def with_control(section: str, found: Verdict, control: str, failing: Verdict) -> Verdict:
-    """A verdict, with where the claim stands and the verdict on a `control`, where it is false."""
-    outcome = f"{failing['verdict']} ({failing['cases']})"
-    added = {"section": section, "control": control, "under the control": outcome}
-    return found | added | {"controls": {"must fail": failing["intervals"]}}
-
-
 def claim_table(verdicts: list[Verdict]) -> pd.DataFrame:
     """A row per claim, with how many cases pass, and how many of each control's."""
     columns = ["verdict", "cases", "at every setting", "must fail", "must pass"]
-    columns = ["section", *columns, "control", "under the control"]
-    return pd.DataFrame(verdicts).set_index("claim").filter(columns)
+    return pd.DataFrame(verdicts).set_index("claim")[columns]
