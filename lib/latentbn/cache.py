@@ -1,8 +1,14 @@
-"""Results on disk, named by everything they depend on, so that a stopped run resumes."""
+"""Results on disk, named by everything they depend on, so that a stopped run resumes.
 
+That includes our code: each definition that a task's function can reach by name, without its
+comments, docstrings and error messages.
+"""
+
+import ast
 import hashlib
 import json
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,8 +27,15 @@ from latentbn.inputs.numpy_files import open_arrays
 from latentbn.progress import progress
 from latentbn.storage import Arrays
 
-# Raise a stage's number whenever its results change.
-STAGE_VERSIONS = {"attack": 1, "extractors": 3, "features": 2}
+_PACKAGE = Path(__file__).parent
+# Read now, or a result of the code that is running could be kept under that of a later edit.
+_SOURCES = {
+    ".".join(("latentbn", *path.relative_to(_PACKAGE).with_suffix("").parts)).removesuffix(
+        ".__init__"
+    ): path.read_bytes()
+    for path in _PACKAGE.rglob("*.py")
+    if path.stem not in ("atomic", "errors", "progress", "storage")  # They compute nothing.
+}
 # An entry is known by the versions of these too, and by those of its model's framework.
 STAGE_PACKAGES = {
     "attack": ("numpy", "art"),
@@ -55,6 +68,55 @@ def key_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=_identify).encode()).hexdigest()
 
 
+@cache
+def _bindings(source: bytes) -> dict[str, list[ast.AST]]:
+    """What gives each name of a module its meaning. Statements that name nothing are under ""."""
+    tree, found = ast.parse(source), defaultdict[str, list[ast.AST]](list)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Raise):  # Messages and docstrings change no result.
+            node.exc = node.cause = None
+        elif isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = node.body[1:] if ast.get_docstring(node) else node.body
+        elif isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                found[alias.asname or alias.name].append(
+                    type(node)(**vars(node) | {"names": [alias]})
+                )
+    for node in tree.body:
+        target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
+        names = [it.id for it in ast.walk(target or ast.Pass()) if isinstance(it, ast.Name)]
+        if not isinstance(node, ast.Import | ast.ImportFrom):
+            for name in names or [getattr(node, "name", "")]:
+                found[name].append(node)
+    return dict(found)
+
+
+@cache
+def code_of(module: str, name: str) -> frozenset[str]:
+    """The text of a definition, and of all in this package that it can reach by name."""
+    texts, wanted, known = set(), [(module, name)], {(module, name)}
+    for module, name in wanted:
+        bindings, reached = _bindings(_SOURCES.get(module, b"")), {(module, "")}
+        for node in bindings.get(name, []):
+            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("latentbn"):
+                reached.add((str(node.module), node.names[0].name))
+                continue
+            texts.add(ast.unparse(node))
+            for part in ast.walk(node):
+                if isinstance(part, ast.Name):
+                    reached.add((module, part.id))
+                elif isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name):
+                    imports = (
+                        it
+                        for it in bindings.get(part.value.id, [])
+                        if isinstance(it, ast.ImportFrom)
+                    )
+                    reached |= {(f"{it.module}.{it.names[0].name}", part.attr) for it in imports}
+        wanted += reached - known
+        known |= reached
+    return frozenset(texts)
+
+
 _owners = cache(packages_distributions)
 
 
@@ -77,7 +139,11 @@ class Task:
         """The file that holds, or will hold, the result."""
         frameworks = (name for it in self.arguments for name in getattr(it, "packages", ()))
         versions = _versions((*STAGE_PACKAGES.get(self.stage, ()), *frameworks))
-        key = key_of([STAGE_VERSIONS[self.stage], versions, self.arguments])
+        code = sorted(code_of(self.function.__module__, self.function.__name__))
+        # A model in memory may have changed in a way that only these rows bring out.
+        models = [it for it in self.arguments if hasattr(it, "response_to")]
+        shown = [it.response_to(x) for it in models for x in self.arguments if hasattr(x, "shape")]
+        key = key_of([code, versions, self.arguments, shown])
         return cache_dir() / self.stage / f"{key[:40]}.npz"
 
 

@@ -141,7 +141,7 @@ def test_both_frameworks_give_the_same_sweep_and_a_modules_is_cached(module, twi
     ours, theirs = (lb.sweep(model, X[:340], X[340:], PLAN, **GRID) for model in (module, twin))
     pd.testing.assert_frame_equal(ours, theirs, rtol=1e-4)
     assert (ours.groupby("attack")["l1"].max() > 0).all()
-    monkeypatch.setattr(cached, "_attack_chunk", None)
+    monkeypatch.setattr(cached, "_attacker", None)
     pd.testing.assert_frame_equal(lb.sweep(module, X[:340], X[340:], PLAN, **GRID), ours)
 
 

@@ -16,8 +16,6 @@ from latentbn.storage import Arrays
 
 CHUNK_IMAGES, SLOW_CHUNK_IMAGES = 200, 50
 SLOW_IN_ART = ("cwlinf", "cwl2", "deepfool")
-# Raise one of our attack classes' number whenever its results change. The others stay cached.
-REVISIONS = {"cwl2": 2, "deepfool": 2}
 
 
 def attack_plan(attacks: Any) -> dict[str, dict[str, Any]]:
@@ -52,9 +50,7 @@ def _attacker(setup: _Setup) -> Any:
     return Attacker(name, form.tried_on(inputs), inputs.shape, **settings)
 
 
-def _attack_chunk(
-    model: Portable, name: str, x: np.ndarray, settings: dict[str, Any], *_revision: int
-) -> Arrays:
+def _attack_chunk(model: Portable, name: str, x: np.ndarray, settings: dict[str, Any]) -> Arrays:
     key = key_of([model, id(loaded := model.load()), name, x.shape[1:], settings])
     return {"x": _attacker(_Setup(key, (loaded, name, x, dict(settings))))(x)}
 
@@ -69,12 +65,11 @@ def attacked_images(
     checks.warn_if_ill_sized(name, settings, bounds, x)
     stock = settings.get("implementation", "fast") != "fast"
     chunk = chunk or (SLOW_CHUNK_IMAGES if stock and name in SLOW_IN_ART else CHUNK_IMAGES)
-    revision = [REVISIONS[name]] if name in REVISIONS and not stock else []
     tasks = [
         Task(
             "attack",
             _attack_chunk,
-            (model, name, x[span], checks.with_defaults(name, settings), *revision),
+            (model, name, x[span], checks.with_defaults(name, settings)),
         )
         for span in spans(len(x), chunk)
     ]

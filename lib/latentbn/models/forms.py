@@ -11,6 +11,7 @@ import runpy
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import astuple, dataclass, field, replace
 from functools import cached_property, lru_cache
 from os import PathLike
@@ -24,11 +25,12 @@ from typing_extensions import TypeAliasType
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
+from latentbn.models import responses
 from latentbn.models.heads import read_head
 from latentbn.models.protocol import Model, digest
 from latentbn.models.runnable import RunnableModel
 from latentbn.models.saved_activations import Activations, ActivationsModel
-from latentbn.models.trial import quoted
+from latentbn.models.trial import examples_of, quoted
 from latentbn.process import claim_process
 
 
@@ -158,6 +160,15 @@ class HeldModel:
     def load(self) -> Any:
         """The model as it was given."""
         return self.model
+
+    def response_to(self, x: Any) -> list[tuple[float, ...]]:
+        """What it gives for a few of these inputs, and for their lowest and highest values."""
+        form, found = as_model(self.model), []
+        if isinstance(form, RunnableModel) and (own := examples_of(form.inputs(x))):
+            for rows in own.rows, own.stand_ins:
+                with suppress(Exception):  # The task will say which row it rejects.
+                    found.append(responses.values(*form.passes(own.shape, [rows])))
+        return found
 
     def __reduce__(self) -> tuple[Any, ...]:
         # An error while Dask packs or unpacks a task would leave us waiting. One in a task returns.
