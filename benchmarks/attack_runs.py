@@ -14,8 +14,8 @@ from networks import BATCHES_AT_ONCE, batches, networks
 from timing import timed
 
 import latentbn as lb
+from latentbn.models.keras.backend import keras, tf
 from latentbn.progress import progress
-from latentbn.study import keras, tf
 
 # Foolbox's class for each of ours, and the batch size that was fastest on training images.
 PEERS = {

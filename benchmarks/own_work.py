@@ -14,7 +14,8 @@ from networks import BATCHES_AT_ONCE, Network, batches, networks
 from timing import comparison, repeated_times, timed
 
 import latentbn as lb
-from latentbn.study import LAYERS, tf
+from latentbn.models.keras.backend import tf
+from latentbn.study import LAYERS
 
 BATCH_SIZES = (16, 32, 64, 128, 256, 512, 1024, 2048)
 PGMPY_ROWS = 200

@@ -36,7 +36,7 @@ def measure(tiny: bool) -> dict[str, pd.DataFrame]:
 
 def machine() -> dict[str, str]:
     """What the measurements are made on."""
-    from latentbn.study import tf
+    from latentbn.models.keras.backend import tf
 
     info = Path("/proc/cpuinfo")
     name = info.exists() and re.search(r"model name\s*: (.*)", info.read_text(encoding="utf-8"))

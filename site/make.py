@@ -23,7 +23,7 @@ from sphinx.cmd.build import build_main
 import latentbn as lb
 from latentbn import svm
 from latentbn.study.explorers import MEDIA_TYPE
-from latentbn.study.running.notebook import figure_text
+from latentbn.study.notebook import figure_text
 
 ROOT = Path(__file__).parents[1]
 ROOT_FILES = [

@@ -13,7 +13,7 @@ import latentbn as lb
 from latentbn.cli.main import main
 from latentbn.progress import TO_TERMINAL
 from latentbn.report.html import render
-from latentbn.study.data import datasets, paths
+from latentbn.study import datasets, paths
 
 # At the default of 700, a twentieth of the time goes into sweeping the frameworks' objects.
 gc.set_threshold(50_000)

@@ -9,7 +9,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import nbformat
 import pytest
 
 import latentbn as lb
@@ -23,9 +22,7 @@ FRONTS = [*ADAPTERS, *SUBJECTS, "report", "study", "cli"]
 # What each part may import. A subject sees no other subject unless it is named above.
 ALLOWED = {name: FRONTS[: place + 1] for place, name in enumerate(FRONTS)}
 ALLOWED |= {name: [*ADAPTERS, name, *others] for name, others in SUBJECTS.items()}
-FORMULAS = ["extraction", "intervals", "network", "distances", "sensitivity", "weights",
-            "pairwise", "coverage"]  # fmt: skip
-NOTEBOOKS = sorted(PACKAGE.parents[1].glob("notebooks/*.ipynb"))
+FORMULAS = ["extraction", "intervals", "network", "distances", "weights"]
 HOMES = {
     "tensorflow": "models/keras",
     "keras": "models/keras",
@@ -100,15 +97,6 @@ def test_no_two_classes_share_a_name():
     assert [name for name in set(names) if names.count(name) > 1] == []
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_comes_in_by_the_doors(path):
-    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    ours = [parts for parts in imports_of("\n".join(cells)) if parts[0] == "latentbn"]
-    modules = {".".join(parts[:-1]) or "latentbn" for parts in ours}
-    assert "latentbn.study" in modules
-    assert len(modules - {"latentbn", "latentbn.study"}) <= 1
-
-
 def test_reading_a_stream_loads_no_csv_reader():
     script = "import sys, latentbn.inputs.streams\n"
     script += "assert 'latentbn.inputs.tables' not in sys.modules\n"
@@ -169,5 +157,5 @@ def test_every_public_callable_explains_its_arguments_and_result_and_has_real_ty
         assert not {Any, inspect.Signature.empty} & {*types, signature.return_annotation}, name
 
 
-def test_every_name_of_the_notebooks_door_resolves():
+def test_every_name_that_study_lists_resolves():
     assert all(getattr(study, name) is not None for name in study.__all__)

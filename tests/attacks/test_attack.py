@@ -4,7 +4,7 @@ import pytest
 import latentbn as lb
 from latentbn.attacks import ATTACKS
 from latentbn.attacks.attack import Attacker
-from latentbn.study.data import datasets
+from latentbn.study import datasets
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from latentbn.cli.main import main
-from latentbn.study.data import datasets
+from latentbn.study import datasets
 
 pytestmark = pytest.mark.xdist_group("analyze")
 COLUMNS = ["age", "<script>alert(1)</script>", "=1+1", "d", "e", "f"]

@@ -11,7 +11,7 @@ from scipy.stats import fisher_exact
 import latentbn as lb
 from latentbn.decisions.classes import error_intervals
 from latentbn.drawing import input_grid
-from latentbn.study.networks.small import patch_at, train_small, with_patch
+from latentbn.study.networks import patch_at, train_small, with_patch
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentbn.errors.LatentbnWarning")
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from latentbn.cli.main import main
-from latentbn.study.data import tables
+from latentbn.study import tables
 
 
 @pytest.fixture

@@ -15,9 +15,8 @@ from papermill.translators import PythonTranslator
 from latentbn.cli.main import main
 from latentbn.cli.reproduce import parameter_value
 from latentbn.errors import InputError
-from latentbn.study.data import paths
-from latentbn.study.running import runner
-from latentbn.study.running.notebook import Run
+from latentbn.study import paths, runner
+from latentbn.study.notebook import Run
 
 ROOT = Path(__file__).parents[2]
 

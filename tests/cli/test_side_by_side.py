@@ -9,8 +9,7 @@ import nbformat
 import psutil
 import pytest
 
-from latentbn.study.data import paths
-from latentbn.study.running import runner
+from latentbn.study import paths, runner
 
 HELPERS = """
 import os, pathlib, signal, time
@@ -51,7 +50,7 @@ def notebook(tmp_path, monkeypatch):
 def test_those_that_attack_take_turns_while_the_others_run_beside_them(notebook, cli, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "7")
-    monkeypatch.setattr("latentbn.study.running.runner.cpu_count", lambda: 6)
+    monkeypatch.setattr("latentbn.study.runner.cpu_count", lambda: 6)
     notebook("01_a", "wait_for('03_c')", attacks=True)
     notebook("02_b", "assert os.path.exists('output/quick/01_a')", attacks=True)
     limits = "os.getenv('OMP_NUM_THREADS') + os.getenv('TF_NUM_INTRAOP_THREADS')"

@@ -6,7 +6,7 @@ import pytest
 
 import latentbn as lb
 from latentbn.models.runnable import NoGradientError
-from latentbn.study.data import datasets
+from latentbn.study import datasets
 
 
 @pytest.fixture(scope="module")

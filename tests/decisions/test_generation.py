@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.study.data.datasets import LAYERS
+from latentbn.study.datasets import LAYERS
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 import latentbn as lb
 from latentbn.models.keras.fingerprint import digests as fingerprint
-from latentbn.study.data import datasets
+from latentbn.study import datasets
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

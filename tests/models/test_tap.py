@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.study.data.datasets import LAYERS
+from latentbn.study.datasets import LAYERS
 
 rng = np.random.default_rng(0)
 

@@ -6,8 +6,8 @@ from sklearn.metrics import roc_auc_score
 
 import latentbn as lb
 from latentbn.monitor import surprise
-from latentbn.study.data import datasets
-from latentbn.study.experiments.baselines import ks_statistics, log_odds
+from latentbn.study import datasets
+from latentbn.study.baselines import ks_statistics, log_odds
 
 
 def test_surprise_is_the_tail_mass_in_bits_and_continues_past_the_data():

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from latentbn.study.data import paths
-from latentbn.study.data.profiles import DEFAULTS
-from latentbn.study.experiments.verdicts import UNDECIDED
-from latentbn.study.running import expected
-from latentbn.study.running.runner import find_notebooks, reproduce
+from latentbn.study import expected, paths
+from latentbn.study.profiles import DEFAULTS
+from latentbn.study.runner import find_notebooks, reproduce
+from latentbn.study.verdicts import UNDECIDED
 
 NOTEBOOKS = {path.stem: path for path in find_notebooks()}
 

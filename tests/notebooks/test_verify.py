@@ -13,9 +13,8 @@ import pytest
 
 import latentbn as lb
 from latentbn.paper.distances import DISTANCES
-from latentbn.study.data import paths
-from latentbn.study.running import expected
-from latentbn.study.running.notebook import Run
+from latentbn.study import expected, paths
+from latentbn.study.notebook import Run
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.study.data import datasets
+from latentbn.study import datasets
 
 # Computed independently, with scikit-learn and pomegranate 0.14.8.
 REFERENCE_FIRST_TEST_IMAGES = [

@@ -9,7 +9,7 @@ import latentbn as lb
 from latentbn import axes
 from latentbn.paper import extraction
 from latentbn.paper.extraction import EXTRACTIONS, fit_extractor
-from latentbn.study.data.datasets import LAYERS
+from latentbn.study.datasets import LAYERS
 
 
 def fit(kind, rows, count=3):

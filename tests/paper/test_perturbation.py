@@ -8,7 +8,7 @@ import latentbn as lb
 from latentbn.paper.network import refitted
 from latentbn.paper.pairwise import code_pairwise, table_mse
 from latentbn.paper.sensitivity import code_sensitivity
-from latentbn.study.data.published import published_table
+from latentbn.study.published import published_table
 
 
 def correlated_codes(seed, counts):

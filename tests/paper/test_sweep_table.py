@@ -9,7 +9,7 @@ from scipy.stats import ks_2samp
 import latentbn as lb
 from latentbn.paper.distances import DISTANCES, fallbacks
 from latentbn.paper.sweep import drawn_rows
-from latentbn.study.data import paths
+from latentbn.study import paths
 
 WIDE = {"fgsm": {"eps": 0.3, "clip_values": None}}
 GRID = {"n_features": 2, "n_intervals": [3, 8], "extractions": "pca", "runs": 2}

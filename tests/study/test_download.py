@@ -10,8 +10,8 @@ import pytest
 import requests
 
 import latentbn as lb
-from latentbn.study.data import datasets
-from latentbn.study.data.paths import Source, fetch
+from latentbn.study import datasets
+from latentbn.study.paths import Source, fetch
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.study.data.profiles import DEFAULTS
-from latentbn.study.running.notebook import Run, as_text
-from latentbn.study.running.subjects import subject_of, subjects
+from latentbn.study.notebook import Run, as_text
+from latentbn.study.profiles import DEFAULTS
+from latentbn.study.subject import subject_of, subjects
 
 SWEEP, PAIRS = "06_adversarial_shift", "03_pairwise_comparison"
 

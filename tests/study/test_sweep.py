@@ -11,9 +11,9 @@ import pytest
 import latentbn as lb
 from latentbn.paper.distances import DISTANCES
 from latentbn.paper.sweep import Grid
-from latentbn.study.data import datasets, paths
-from latentbn.study.experiments.sweep import stock_sweep
-from latentbn.study.running.notebook import on_cluster
+from latentbn.study import datasets, paths
+from latentbn.study.notebook import on_cluster
+from latentbn.study.stock import stock_sweep
 
 pytestmark = pytest.mark.xdist_group("sweep")
 SWEEP = """
@@ -107,7 +107,7 @@ def test_stock_sweep_rescales_few_images_and_reuses_only_equal_ones(digits, monk
     plain = grid.distances(x, {"all": lb.attack("pgdlinf", grid.model.load(), x, max_iter=3)})
     np.testing.assert_allclose(table.query("reused")[["l1", "l2"]], plain[["l1", "l2"]])
     np.testing.assert_allclose(table[["l1", "l2"]], table[["mae", "rmse"]] * [12, 12**0.5])
-    monkeypatch.setattr("latentbn.study.experiments.sweep.share_alike", lambda *_, **__: 0.9)
+    monkeypatch.setattr("latentbn.study.stock.share_alike", lambda *_, **__: 0.9)
     again = stock_sweep(grid, x, attacks, n_slow=3)
     assert not again["reused"].any()
     np.testing.assert_allclose(again["cos"], table["cos"], atol=1e-9)

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.feature_selection import f_classif
 
 from latentbn.errors import InputError
-from latentbn.study.data import tables
+from latentbn.study import tables
 
 # Each format's text for one table of two rows and three columns, and the table.
 FORMATS = {

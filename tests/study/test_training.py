@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import latentbn as lb
-from latentbn.study.data import datasets
-from latentbn.study.networks.records import training_record
-from latentbn.study.networks.training import (
+from latentbn.study import datasets
+from latentbn.study.records import training_record
+from latentbn.study.training import (
     Recipe,
     augment,
     build_cnn,

@@ -7,9 +7,9 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import latentbn as lb
-from latentbn.study.experiments.baselines import alarm_rates, auroc, batch_distances
-from latentbn.study.experiments.verdicts import at_best, claim_table, intervals, judge
+from latentbn.study.baselines import alarm_rates, auroc, batch_distances
 from latentbn.study.figures import verdict_intervals
+from latentbn.study.verdicts import at_best, claim_table, intervals, judge
 
 
 def by_setting(means, spread=0.01):

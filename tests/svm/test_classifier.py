@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from latentbn.errors import InputError
-from latentbn.study.data.tables import load_challenge
+from latentbn.study.tables import load_challenge
 from latentbn.svm import BayesianSVC
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")

@@ -9,7 +9,7 @@ from sklearn.datasets import load_wine
 
 import latentbn as lb
 from latentbn import BayesianSVC, InputError, LatentbnWarning, rank_columns
-from latentbn.study.data import tables
+from latentbn.study import tables
 from latentbn.svm.ranking.samples import SampleFit
 
 pytestmark = pytest.mark.filterwarnings("error")

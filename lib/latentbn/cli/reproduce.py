@@ -16,8 +16,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from latentbn.errors import InputError, require_count
-from latentbn.study.data import paths
-from latentbn.study.data.profiles import PROFILES, get_profile
+from latentbn.study import paths
+from latentbn.study.profiles import PROFILES, get_profile
 
 ATTACK_MINUTES = 120
 QUICK_JOBS = 2  # More would gain little: the notebooks that attack are half of the work.
@@ -73,7 +73,7 @@ def _jobs(asked: int | None, profile: str) -> int:
 
 def _check_and_keep(args: argparse.Namespace, folder: Path, notebook: Path, results: Path) -> int:
     """Verify a run, then write back what was asked for. Returns how many values drifted."""
-    from latentbn.study.running import expected, runner
+    from latentbn.study import expected, runner
 
     found = expected.read_results(results / paths.RESULTS_FILE)
     lines = expected.drift(found, notebook.stem, folder) if args.verify else []
@@ -112,9 +112,9 @@ def run(args: argparse.Namespace) -> int:
 def _run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    from latentbn.study.running import expected, runner
-    from latentbn.study.running.notebook import on_cluster
-    from latentbn.study.running.runner import run_lanes
+    from latentbn.study import expected, runner
+    from latentbn.study.notebook import on_cluster
+    from latentbn.study.runner import run_lanes
 
     given = {name: parameter_value(name, text) for name, text in args.parameters}
     parameters = {

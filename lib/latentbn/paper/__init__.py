@@ -15,8 +15,8 @@
     Figure 5, and pictures of Table 2 and the weights      sensitivity_figures.py
     Figures 6 to 12                                        shift_figures.py
 
-Activations become *features*, and features become interval numbers, called *codes*. The formulas
-above work on plain arrays and know no model. Three files join them to one: features.py reads a
-model's features, abstraction.py fits `Abstraction`, and analyses.py applies the formulas to it.
+Activations become *features*, and features become interval numbers, called *codes*. Each formula
+works on plain arrays. features.py reads a model's features, and abstraction.py fits `Abstraction`.
+A public function such as `sensitivity` stands beside its formula, and applies it to one of those.
 The sweep does the same for many abstractions at once.
 """

@@ -10,8 +10,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentbn.errors import InputError
+from latentbn.models.forms import InputsLike
+from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.network import LayeredNetwork, refitted
 
 EPS = 1e-8
@@ -43,3 +46,75 @@ def code_coverage(
     bfcov = np.average([reached.mean() for reached in covered], weights=weights)
     bfdcov = np.average(cell_shares, weights=child_weights) if child_weights.any() else 1.0
     return pd.Series({"bfcov": bfcov, "bfdcov": bfdcov, "bfxcov": bfcov * bfdcov})
+
+
+def coverage(
+    bn: Abstraction, x: InputsLike, weights: ArrayLike | None = None, eps: float = EPS
+) -> pd.Series:
+    """How much of the Bayesian network some test inputs reach.
+
+    BFCov is the mean share of a node's intervals that are covered. BFdCov is the mean, over nodes
+    with parents, of the share of table cells that are covered or whose interval is not. It is
+    therefore high for very few inputs, and falls before it rises: read `reached_cells` beside it.
+
+    Parameters
+    ----------
+    bn
+        A fitted `Abstraction`.
+    x
+        Inputs, in any form that `Abstraction.fit` takes.
+    weights
+        One per feature. They make both means weighted.
+    eps
+        An interval or a table cell is covered from this frequency on.
+
+    Returns
+    -------
+    pandas.Series
+        `bfcov`, `bfdcov`, and their product `bfxcov`.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> bn = lb.Abstraction(model, n_features=2, n_intervals=3).fit(x)
+    >>> [round(lb.coverage(bn, x[:n])["bfcov"].item(), 2) for n in (1, 200)]
+    [0.33, 1.0]
+    """
+    codes = bn.transform(x)
+    return code_coverage(bn.network_, codes, bn.in_feature_order(weights), eps)
+
+
+def uncovered(bn: Abstraction, x: InputsLike, eps: float = EPS) -> pd.DataFrame:
+    """The intervals that some test inputs do not reach.
+
+    Parameters
+    ----------
+    bn
+        A fitted `Abstraction`.
+    x
+        Inputs, in any form that `Abstraction.fit` takes.
+    eps
+        An interval or a table cell is covered from this frequency on.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per interval: its `layer`, `component` and number, and its `low` and `high` ends.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> bn = lb.Abstraction(model, n_features=2, n_intervals=3).fit(x)
+    >>> len(lb.uncovered(bn, x[:1]))  # One input leaves two intervals of each feature.
+    12
+    """
+    codes, rows = bn.transform(x), []
+    covered = covered_intervals(bn.network_, codes, eps)
+    for feature, cuts, reached in zip(bn.feature_index_, bn.cuts_, covered, strict=True):
+        edges = [-np.inf, *cuts, np.inf]
+        rows += [(*feature, k, edges[k], edges[k + 1]) for k in np.flatnonzero(~reached)]
+    return pd.DataFrame(rows, columns=["layer", "component", "interval", "low", "high"])

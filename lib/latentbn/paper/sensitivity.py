@@ -19,6 +19,8 @@ import numpy as np
 import pandas as pd
 
 from latentbn.errors import InputError, require_count
+from latentbn.models.forms import InputsLike
+from latentbn.paper.abstraction import Abstraction
 from latentbn.paper.distances import distances
 from latentbn.paper.network import LayeredNetwork, refitted
 
@@ -141,3 +143,91 @@ def code_floor(
         )
     floor = np.quantile(tables, quantile, axis=0, method="weibull")
     return pd.DataFrame(floor, columns=tables[0].columns)
+
+
+def sensitivity(
+    bn: Abstraction,
+    x: InputsLike,
+    repeats: int | None = None,
+    random_state: Seed = None,
+    shift: Shift | None = None,
+) -> pd.DataFrame:
+    """Algorithm 1: how far the inputs' probabilities move when one feature is shifted.
+
+    Parameters
+    ----------
+    bn
+        A fitted `Abstraction`.
+    x
+        Inputs. The paper uses those that `bn` was fitted on.
+    repeats
+        1 is the algorithm as printed. None is the exact limit of many repeats, in which each input
+        goes up and down with weight one half. L1 and L2 always mean one pass over `x`.
+    random_state
+        Seeds what is drawn at random.
+    shift
+        Your own perturbation in place of `random_shift`: a function `(codes, column, n_intervals,
+        rng)` that returns changed codes. It has no exact limit, so `repeats=None` then means 1.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per feature, and a column for each of the ten distances.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> from latentbn.study import load_images, load_network
+    >>> model, x = load_network("mnist", "quick"), load_images("mnist", "quick").x_test[:200]
+    >>> bn = lb.Abstraction(model, n_features=2, n_intervals=3).fit(x)
+    >>> lb.sensitivity(bn, x).shape
+    (6, 10)
+    """
+    codes = bn.transform(x)
+    table = code_sensitivity(bn.network_, codes, repeats, random_state, shift)
+    return table.set_axis(bn.feature_index_)
+
+
+def sensitivity_floor(
+    bn: Abstraction,
+    x: InputsLike,
+    quantile: float = 0.95,
+    random_state: Seed = 0,
+    shift: Shift | None = None,
+) -> pd.DataFrame:
+    """What `sensitivity` gives by chance, to features that have no ties to each other at all.
+
+    Each feature's intervals are shuffled among the inputs, the tables are counted again, and
+    Algorithm 1 runs on those. A distance at or below its floor is no sign that a feature matters.
+    Read `cos` first. `corr` and `af` divide by the spread of the probabilities, which without ties
+    is all noise, so their floors stay high however many inputs there are.
+
+    Parameters
+    ----------
+    bn
+        A fitted `Abstraction`.
+    x
+        The inputs that `bn` was fitted on, or some of them.
+    quantile
+        The share of shuffles that stay below the floor. 0.95 takes 19 shuffles, and 0.99 takes 99.
+    random_state
+        Seeds what is drawn at random.
+    shift
+        As for `sensitivity`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per feature, and a column for each of the ten distances.
+
+    Examples
+    --------
+    >>> import latentbn as lb
+    >>> values = np.random.default_rng(0).normal(size=(2000, 1))
+    >>> x = lb.Activations({"first": values, "its copy": values})
+    >>> bn = lb.Abstraction(None, n_features=1, n_intervals=3).fit(x)
+    >>> (lb.sensitivity(bn, x)["cos"] > lb.sensitivity_floor(bn, x)["cos"]).tolist()
+    [True, True]
+    """
+    table = code_floor(bn.network_, bn.transform(x), quantile, random_state, bn.n_inputs_, shift)
+    return table.set_axis(bn.feature_index_)

@@ -28,8 +28,9 @@ from latentbn.models.protocol import Model
 from latentbn.models.tap import Probes, Recording
 from latentbn.monitor.monitor import MIN_FIT_INPUTS, Monitor
 from latentbn.paper.abstraction import Abstraction
-from latentbn.paper.analyses import pairwise, sensitivity, sensitivity_floor
 from latentbn.paper.extraction import require_storable
+from latentbn.paper.pairwise import pairwise
+from latentbn.paper.sensitivity import sensitivity, sensitivity_floor
 from latentbn.report import folder, sources
 from latentbn.report.analysis_page import Findings, opening, render_report, shortcut_table
 from latentbn.report.folder import Manifest

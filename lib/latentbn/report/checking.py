@@ -26,7 +26,7 @@ from latentbn.monitor.comparison import Comparison
 from latentbn.monitor.monitor import Monitor
 from latentbn.monitor.timeline import find_shift
 from latentbn.paper.abstraction import Abstraction
-from latentbn.paper.analyses import coverage
+from latentbn.paper.coverage import coverage
 from latentbn.report import folder, sources
 from latentbn.report.changes import Changes, described
 from latentbn.report.folder import Manifest

@@ -1,6 +1,7 @@
-"""What only the notebooks use, and their one door to the rest. `__init__.pyi` lists its names."""
+"""What only the notebooks use. `__init__.pyi` lists its names."""
 
-import latentbn.progress  # before pooch, whose import of tqdm warns in a notebook
+import lazy_loader
 
-__all__, __getattr__ = latentbn._lazy_names(__name__, __file__)
-__dir__ = __all__.copy
+import latentbn.progress  # noqa: F401 (before pooch, whose import of tqdm warns in a notebook)
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

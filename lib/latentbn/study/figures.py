@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from latentbn.drawing import COLOURS, PALETTE, panels, shared_legend
-from latentbn.study.experiments.verdicts import intervals
+from latentbn.study.verdicts import intervals
 
 _COLOURS = {True: PALETTE[0], False: PALETTE[3]}
 

@@ -4,6 +4,6 @@
 those, and `ranking` applies it all to a table. `__init__.pyi` lists the public names.
 """
 
-import latentbn
+import lazy_loader
 
-__all__, __getattr__ = latentbn._lazy_names(__name__, __file__)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -26,7 +26,7 @@ from papermill.translators import PythonTranslator
 from latentbn import atomic, errors
 from latentbn.errors import InputError
 from latentbn.progress import TO_TERMINAL
-from latentbn.study.data import paths
+from latentbn.study import paths
 
 _THREAD_LIMITS = {"OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"}
 

@@ -25,10 +25,10 @@ from latentbn.drawing import save_figure, use_style
 from latentbn.errors import InputError, spelt
 from latentbn.process import claim_process
 from latentbn.storage import csv_text
-from latentbn.study.data import paths
-from latentbn.study.data.paths import RESULTS_FILE
-from latentbn.study.data.profiles import DEFAULTS, changed_settings, get_profile
+from latentbn.study import paths
 from latentbn.study.explorers import MEDIA_TYPE, Chart, captioned
+from latentbn.study.paths import RESULTS_FILE
+from latentbn.study.profiles import DEFAULTS, changed_settings, get_profile
 
 CAPTION_CHARACTERS_PER_INCH = 16
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}

@@ -21,7 +21,7 @@ pooch.get_logger().setLevel(logging.WARNING)  # It would print paths into the no
 
 def bundled(*parts: str) -> Path:
     """Find a path under `notebooks/` or `data/`, in a wheel or in a checkout."""
-    package = Path(__file__).resolve().parents[2]
+    package = Path(__file__).resolve().parents[1]
     root = package / "bundled" if (package / "bundled").is_dir() else package.parents[1]
     return root.joinpath(*parts)
 

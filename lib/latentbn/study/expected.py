@@ -10,7 +10,7 @@ import pandas as pd
 
 from latentbn.atomic import atomic_path
 from latentbn.errors import InputError
-from latentbn.study.data import paths
+from latentbn.study import paths
 
 TOLERANCES = "tolerances.csv"
 _ABSENT = "absent"

@@ -8,9 +8,9 @@ import pandas as pd
 from latentbn.attacks.cached import CHUNK_IMAGES, SLOW_IN_ART, attacked_images
 from latentbn.models.forms import Portable
 from latentbn.paper.sweep import Grid, drawn_rows
-from latentbn.study.data.datasets import load_images
-from latentbn.study.data.profiles import get_profile
-from latentbn.study.data.published import rescaled
+from latentbn.study.datasets import load_images
+from latentbn.study.profiles import get_profile
+from latentbn.study.published import rescaled
 
 PAPER_SETUP: dict[str, Any] = {"implementation": "art_2021", "output": "softmax"}
 # ART's DeepFool differentiates a whole batch until its last image flips.

@@ -15,9 +15,9 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split
 
 from latentbn.errors import InputError
-from latentbn.study.data import paths
-from latentbn.study.data.paths import Source, fetch
-from latentbn.study.data.profiles import get_profile
+from latentbn.study import paths
+from latentbn.study.paths import Source, fetch
+from latentbn.study.profiles import get_profile
 
 
 class ChallengeSet(NamedTuple):

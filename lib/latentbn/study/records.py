@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from latentbn.drawing import panels
 from latentbn.errors import require_count
-from latentbn.study.data import datasets, paths
+from latentbn.study import datasets, paths
 
 VALIDATION_SHARE = 0.1
 SMALL = "mnist_small"
@@ -35,7 +35,7 @@ def train_model(dataset: str, out: Path, seed: int = 0) -> Path:
 
     `mnist` uses the `quick` digits, and `mnist_small`, Figure 1's network, all of MNIST.
     """
-    from latentbn.study.networks import training
+    from latentbn.study import training
 
     require_count("seed", seed, 0, 2**32 - 1)
     profile = "quick" if dataset == "mnist" else "paper"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentbn.study.data import paths
+from latentbn.study import paths
 
 # Table 1's L1 is 600,000 times its MAE, so its vectors had that many rows.
 TABLE_1_ROWS = 600_000

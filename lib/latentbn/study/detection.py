@@ -20,9 +20,7 @@ from latentbn.monitor.comparison import Readings, split_p_values, tested_rows
 from latentbn.monitor.nodes import excess, version_1_nodes
 from latentbn.monitor.surprise import batch_p_value
 from latentbn.progress import progress
-from latentbn.study.data.datasets import LAYERS, load_images, model_path, split_test_set
-from latentbn.study.data.profiles import get_profile
-from latentbn.study.experiments.baselines import (
+from latentbn.study.baselines import (
     LEVEL,
     Baselines,
     Seen,
@@ -30,7 +28,9 @@ from latentbn.study.experiments.baselines import (
     batch_forms,
     drawn_batches,
 )
-from latentbn.study.experiments.sweep import fitting_images
+from latentbn.study.datasets import LAYERS, load_images, model_path, split_test_set
+from latentbn.study.profiles import get_profile
+from latentbn.study.stock import fitting_images
 
 MAX_ATTACKED, MAX_DESIGN_IMAGES, MAX_SHIFTED = 4_000, 600, 1_000
 DESIGN_SIZE, N_BATCHES, N_RESAMPLES = 20, {"quick": 20, "paper": 100}, 200

@@ -15,7 +15,7 @@ from latentbn.inputs.arrays import Inputs
 from latentbn.models.forms import Portable, as_model, call_code, names_code, portable
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.paper.sweep import choices
-from latentbn.study.data.datasets import (
+from latentbn.study.datasets import (
     CLASS_NAMES,
     LAYERS,
     SMALL_LAYERS,
@@ -23,7 +23,7 @@ from latentbn.study.data.datasets import (
     model_path,
     small_model_path,
 )
-from latentbn.study.running.notebook import Run
+from latentbn.study.notebook import Run
 
 MOST_OWN_INPUTS = 60_000  # of one file, which are read into memory
 MOST_CORRECTED = 1_000  # inputs for our own attacks, where they only accompany the paper's

@@ -13,9 +13,9 @@ import latentbn as lb
 from latentbn.atomic import atomic_path
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.numpy_files import open_arrays
-from latentbn.study.data import paths
-from latentbn.study.data.paths import Source, fetch
-from latentbn.study.data.profiles import get_profile
+from latentbn.study import paths
+from latentbn.study.paths import Source, fetch
+from latentbn.study.profiles import get_profile
 
 # The paper's three layers have these names in both networks.
 LAYERS = ("max_pooling2d_1", "max_pooling2d_2", "activation_5")

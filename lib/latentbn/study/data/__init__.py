@@ -1,1 +1,0 @@
-"""The data sets, networks and published numbers that the notebooks study."""

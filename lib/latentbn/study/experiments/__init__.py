@@ -1,1 +1,0 @@
-"""The notebooks' long experiments, each giving tidy tables."""

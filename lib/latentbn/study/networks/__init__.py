@@ -1,1 +1,0 @@
-"""How the bundled networks are built and trained."""

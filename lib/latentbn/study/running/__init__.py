@@ -1,1 +1,0 @@
-"""Running notebooks and long experiments: papermill, the cache and a cluster."""
