@@ -1,8 +1,6 @@
 """A message names an argument as its user wrote it: in Python, or as a flag."""
 
 import ast
-import json
-import os
 import re
 import warnings
 from pathlib import Path
@@ -12,8 +10,7 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
-from latentbn.cli.main import build_parser
-from latentbn.errors import FLAGS, spelt
+from latentbn.cli.main import build_parser, with_flags
 
 PACKAGE = Path(lb.__file__).parent
 HIDDEN = np.random.default_rng(0).normal(size=(200, 4))
@@ -33,7 +30,6 @@ def test_analyze_names_the_flag_or_the_argument(cli, name, value, flag):
     SAVED.save("saved.npz")
     assert cli(f"analyze --activations saved.npz --out a {flag} {value}") == 2
     assert cli.err.startswith(f"error: {flag} must be")
-    assert FLAGS not in os.environ
     with pytest.raises(lb.InputError, match=f"^{name} must be"):
         lb.analyze(None, SAVED, "a", **{name: value})
 
@@ -48,7 +44,7 @@ def test_check_and_rank_name_the_flag_or_the_argument(cli, plain_page):
     table.to_csv("t.csv", index=False)
     assert cli("rank t.csv --target y") == 2
     assert "Give --target a column" in cli.err
-    with pytest.raises(lb.InputError, match="Give target= a column"):
+    with pytest.raises(lb.InputError, match="Give `target=` a column"):
         lb.rank_columns(table, "y")
     table.assign(y=HIDDEN[:, 1] > 0).to_csv("t.csv", index=False)
     assert cli("rank t.csv --target y --starts 0") == 2
@@ -62,15 +58,12 @@ def test_check_and_rank_name_the_flag_or_the_argument(cli, plain_page):
         ("resize=True", "--resize"),
         ("scale=[1/2,1/3]", "--scale 1/2,1/3"),
         ("keep=", "--keep"),
-        ("smoothing", "smoothing"),
+        ("smoothing", "`smoothing`"),
     ],
 )
-def test_values_are_spelt_for_either(python, flag, monkeypatch):
-    assert spelt(python) == python
-    monkeypatch.setenv(
-        FLAGS, json.dumps(build_parser().parse_args(["analyze", "--out", "a"]).flags)
-    )
-    assert spelt(python) == flag
+def test_a_marked_argument_becomes_its_flag(python, flag):
+    flags = build_parser().parse_args(["analyze", "--out", "a"]).flags
+    assert with_flags(f"Pass `{python}`.", flags) == f"Pass {flag}."
 
 
 def test_only_the_commands_own_code_writes_a_flag_into_a_message():

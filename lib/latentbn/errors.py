@@ -1,7 +1,9 @@
-"""The package's errors and its warning, checks of common arguments, and parts of messages."""
+"""The package's errors and its warning, checks of common arguments, and parts of messages.
 
-import json
-import os
+A message names an argument as in Python: between backticks, or bare in an opening such as
+"alpha must" or "Unknown head". The command line shows its flag instead.
+"""
+
 import sys
 import traceback
 import warnings
@@ -10,8 +12,6 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
-# Holds the running command's flag for each Python argument, so its threads and notebooks see them.
-FLAGS = "LATENTBN_FLAGS"
 _PACKAGE = __file__.removesuffix("errors.py")
 
 
@@ -68,21 +68,11 @@ def warn(message: str) -> None:
     warnings.warn(message, LatentbnWarning, stacklevel=ours[-1] + 1)
 
 
-def spelt(written: str) -> str:
-    """An argument as it is `written` in Python, or its flag while a command runs.
-
-    So `head="logits"` becomes `--head logits`, `resize=True` `--resize`, and `keep=` `--keep`.
-    """
-    name, _, value = written.partition("=")
-    flag = json.loads(os.environ.get(FLAGS, "{}")).get(name)
-    return " ".join([flag, value.strip('"[]').removesuffix("True")]).strip() if flag else written
-
-
 def require_choice(argument: str, value: object, choices: Collection[object]) -> None:
     """Refuse a value that is not one of `choices`."""
     if value not in list(choices):
         known = ", ".join(map(str, choices))
-        raise InputError(f"Unknown {spelt(argument)} {value!r}. Choose {known}.")
+        raise InputError(f"Unknown {argument} {value!r}. Choose {known}.")
 
 
 def require_count(argument: str, value: Any, least: int = 1, most: int | None = None) -> None:
@@ -90,7 +80,7 @@ def require_count(argument: str, value: Any, least: int = 1, most: int | None = 
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not whole or value < least or (most and value > most):
         bounds = f"from {least} to {most:,}" if most else f"{least} or more"
-        raise InputError(f"{spelt(argument)} must be a whole number, {bounds}, not {value!r}.")
+        raise InputError(f"{argument} must be a whole number, {bounds}, not {value!r}.")
 
 
 def listed(parts: Collection[object], most: int, total: int | None = None) -> str:
@@ -100,4 +90,4 @@ def listed(parts: Collection[object], most: int, total: int | None = None) -> st
     ('a, b and 1 more', 'a, b, c', 'a and 1,499 more')
     """
     rest = (total or len(parts)) - most
-    return ", ".join(map(str, islice(parts, most))) + f" and {rest:,} more" * (rest > 0)
+    return ", ".join(map(str, islice(parts, most))) + (f" and {rest:,} more" if rest > 0 else "")

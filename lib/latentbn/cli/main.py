@@ -2,8 +2,7 @@
 
 import argparse
 import io
-import json
-import os
+import re
 import signal
 import sys
 import threading
@@ -14,7 +13,7 @@ from importlib import import_module
 from typing import Any
 
 from latentbn import __version__
-from latentbn.errors import FLAGS, InputError, LatentbnWarning
+from latentbn.errors import InputError, LatentbnWarning
 from latentbn.process import claim_process
 
 BAD_INPUT, INTERNAL_ERROR, INTERRUPTED = 2, 3, 130
@@ -61,9 +60,27 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def with_flags(message: object, flags: dict[str, str]) -> str:
+    """The message with a flag for each argument that it names, where the command has one.
+
+    >>> with_flags("Give `head='logits'`, `resize=True` or `y=`.", {"head": "-H", "resize": "-R"})
+    'Give -H logits, -R or `y=`.'
+    """
+
+    def flag(marked: re.Match[str]) -> str:
+        value = marked["value"].strip("\"'[]").removesuffix("True")
+        return f"{flags[marked['name']]} {value}".strip() if marked["name"] in flags else marked[0]
+
+    text = re.sub(
+        r"^\w+(?= must )|(?<=^Unknown )\w+", lambda m: flags.get(m[0], m[0]), str(message)
+    )
+    return re.sub(r"`(?P<name>\w+)=?(?P<value>[^`\s]*)`", flag, text)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     interrupted: list[int] = []
+    args = argparse.Namespace()
 
     def interrupt(number: int, _: Any) -> None:
         interrupted.append(number)
@@ -73,13 +90,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     if usual := usual and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, interrupt)
     try:
-        return _run(build_parser().parse_args(argv))
+        return _run(build_parser().parse_args(argv, args))
     except (Exception, KeyboardInterrupt) as error:
         # Ctrl-C in the import of a compiled library comes out as any other error.
         if interrupted or isinstance(error, KeyboardInterrupt):
             return INTERRUPTED
         if isinstance(error, InputError | OSError):
-            print(f"error: {error}", file=sys.stderr)
+            print(f"error: {with_flags(error, vars(args).get('flags', {}))}", file=sys.stderr)
             return BAD_INPUT
         traceback.print_exc()
         print("This is a fault in latentbn. Please report it.", file=sys.stderr)
@@ -99,14 +116,10 @@ def _run(args: argparse.Namespace) -> int:
     def note(message: Any, *_: Any, **__: Any) -> None:
         if str(message) not in noted:
             noted.add(str(message))
-            print(f"note: {message}", file=sys.stderr)
+            print(f"note: {with_flags(message, args.flags)}", file=sys.stderr)
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", LatentbnWarning)
         warnings.simplefilter("ignore", DeprecationWarning)  # They are meant for developers.
         warnings.showwarning = note
-        os.environ[FLAGS] = json.dumps(args.flags)
-        try:
-            return args.run(args)
-        finally:
-            del os.environ[FLAGS]
+        return args.run(args)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from latentbn.atomic import atomic_path, clear_leftovers, require_output_file, write_text
+from latentbn.cli.main import with_flags
 from latentbn.cli.reading import add_table_arguments, python_options
 from latentbn.errors import InputError
 
@@ -34,13 +35,16 @@ def run(args: argparse.Namespace) -> int:
     from latentbn.storage import csv_text
     from latentbn.svm.ranking import rank_columns
 
+    def note(line: str) -> None:
+        print(f"note: {with_flags(line, args.flags)}", file=sys.stderr)
+
     _check_outputs(args)
     table = read_table(args.table, decimal=args.decimal, header=args.header, encoding=args.encoding)
     options = python_options(args, "out", "plot", "seed", "decimal", "header", "encoding")
     options |= {"select": args.select or args.plot is not None, "random_state": args.seed % 2**32}
-    ranking = rank_columns(table, **options, on_start=partial(print, "note:", file=sys.stderr))
+    ranking = rank_columns(table, **options, on_start=note)
     for line in ranking.summary().splitlines():
-        print(f"note: {line}", file=sys.stderr)
+        note(line)
     for target in filter(None, [args.out, args.plot]):
         clear_leftovers(target.parent)
     if args.out is None:

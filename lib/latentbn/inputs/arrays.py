@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from latentbn.errors import InputError, listed, spelt, warn
+from latentbn.errors import InputError, listed, warn
 from latentbn.inputs.parts import (
     LABEL_NAMES,
     Named,
@@ -389,5 +389,5 @@ def warn_if_rescaled(inputs: Inputs, fitted_magnitude: float) -> None:
         warn(
             f"The values in {inputs.source} reach about {magnitude:.3g}, but those at fitting "
             f"reached about {fitted_magnitude:.3g}. If their units differ, rescale them, "
-            f"or read them with {spelt('scale=')}."
+            f"or read them with `scale=`."
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, warn
 from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
 from latentbn.inputs.images import IMAGE_SUFFIXES, has_channels_first, printable, read_images
 from latentbn.inputs.numpy_files import map_npy, npz_keys, open_arrays, read_npz, split_key
@@ -52,7 +52,7 @@ def _from_table(
         if features.shape[1] != width:
             raise InputError(
                 f"{path} has {features.shape[1]} feature columns, but the model takes {width}, in "
-                f"shape {shape}. Adjust them with {spelt('ignore=')} or {spelt('keep=')}."
+                f"shape {shape}. Adjust them with `ignore=` or `keep=`."
             )
     labels = [name for name in whole if name.lower() in LABEL_NAMES and name not in features]
     doubtful = [name for name in features if name.lower() in LABEL_NAMES and name not in keep]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, warn
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.streams import spool
 from latentbn.progress import progress
@@ -123,7 +123,7 @@ def _wanted(path: Path, image: Image.Image, shape: Shape | None, resize: bool) -
     if image.size != (width, height) and not resize:
         raise InputError(
             f"{printable(path)} is {image.height} x {image.width} pixels (height x width), but "
-            f"the model takes {shape}. Resize them as for training, or pass {spelt('resize=True')}."
+            f"the model takes {shape}. Resize them as for training, or pass `resize=True`."
         )
     if channels not in _MODES:
         raise InputError(f"The model takes {shape}, which is no grey or colour image. Use .npy.")
@@ -175,9 +175,7 @@ def read_images(path: Path, shape: Shape | None, resize: bool) -> Inputs:
     folder = path if path.is_dir() else path.parent
     names = _image_names(path) if path.is_dir() else [Path(path.name)]
     images = _read_all([folder / name for name in names], shape, resize)
-    remedy = (
-        f"Resize the files to one shape: {spelt('resize=True')} needs a model that states its size."
-    )
+    remedy = "Resize the files to one shape: `resize=True` needs a model that states its size."
     return Inputs(
         spool(images, printable(path), remedy), names=[printable(n.as_posix()) for n in names]
     )

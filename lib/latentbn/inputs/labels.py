@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from latentbn.errors import InputError, listed, spelt
+from latentbn.errors import InputError, listed
 
 SHOWN_NAMES = 12
 MIN_LABELS = 10
@@ -174,7 +174,7 @@ def class_numbers(
         raise InputError(
             f"The labels are {listed([*map(repr, filter(None, texts))], SHOWN_NAMES)}, but the "
             f"model has {n_classes} classes. Give analyze all their names in the model's order "
-            f"with {spelt('class_names=')}, or give class numbers from 0 to {n_classes - 1}. "
+            f"with `class_names=`, or give class numbers from 0 to {n_classes - 1}. "
             "Leave a label empty if it has not arrived."
         )
     readings = [(_looked_up(texts, order or range(n_classes))[places], order) for order in orders]
@@ -239,7 +239,7 @@ def require_fit(
     raise MisfitError(
         f"The model agrees with {right / len(truth):.0%} of {len(truth):,} labels, where guessing "
         f"gives {chance:.0%}.{fitting} The likely causes: its classes have another order or "
-        f"numbering (name them in its order with analyze's {spelt('class_names=')}); the labels "
+        f"numbering (name them in its order with analyze's `class_names=`); the labels "
         "are not in the order of the inputs; or the inputs' columns or scale are not those that "
         "it was trained on. To do without these labels, pass --no-labels, or labels=False."
     )

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, RejectedError, spelt, warn
+from latentbn.errors import InputError, RejectedError, warn
 from latentbn.inputs.arrays import ALL, SCALE_SAMPLE_ROWS, Inputs, warn_if_rescaled
 from latentbn.inputs.parts import Packed
 from latentbn.models import earlier
@@ -261,7 +261,7 @@ def fitting_rows(
     """None if all inputs' activations fit in the memory budget, else a sample that does."""
     width = sum(probe.layer.width(probe.pooling) for probe in probes)
     if width > MAX_NEURONS:
-        remedy = "narrower layers" if probes[0].pooling else spelt('pooling="mean"')
+        remedy = "narrower layers" if probes[0].pooling else '`pooling="mean"`'
         raise InputError(
             f"The layers {', '.join(dict.fromkeys(probe.layer.name for probe in probes))} have "
             f"{width:,} neurons, over the limit of {MAX_NEURONS:,}. Use {remedy}."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from latentbn.errors import InputError, require_choice, spelt
+from latentbn.errors import InputError, require_choice
 
 HEADS = ("logits", "softmax", "sigmoid")
 TINY = float(np.finfo(np.float32).tiny)
@@ -32,7 +32,7 @@ def read_head(head: str | int | None) -> tuple[int | None, str | None]:
 
 def _remedy() -> str:
     return (
-        f"If it is a classifier with one class per input, give {spelt('head=')} what it returns: "
+        "If it is a classifier with one class per input, give `head=` what it returns: "
         "logits, softmax or sigmoid. Abstraction, sensitivity and coverage need no classifier."
     )
 
@@ -110,7 +110,7 @@ class Ending:
         if named and not bounded:
             raise InputError(
                 f"The model returns values from {scores.min():.3g} to {scores.max():.3g}, which "
-                f"no {named} does. Use " + spelt('head="logits"') + "."
+                f'no {named} does. Use `head="logits"`.'
             )
         if named or (
             self.is_distribution(self.tolerance) and not (several_sigmoids and self.intact)

@@ -7,7 +7,7 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from latentbn.errors import InputError, listed, spelt, warn
+from latentbn.errors import InputError, listed, warn
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.protocol import Layer, Model
 
@@ -147,7 +147,7 @@ def raw_pixel_message(model: Model, inputs: Inputs, remedy: str = "") -> str | N
     first = next((layer for layer in layers if layer.kind == "scaling" or layer.has_weights), None)
     if (first and first.kind == "scaling") or not inputs.looks_like_raw_pixels():
         return None
-    usual = "; ".join(f"{' '.join(map(spelt, how.split()))} {use}" for how, use in _SCALINGS)
+    usual = "; ".join(f"`{how.replace(' ', '` `')}` {use}" for how, use in _SCALINGS)
     return (
         f"The values in {inputs.source} are whole numbers up to {inputs.sample().max():g}, and "
         "are never rescaled by guess. "

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from latentbn.errors import InputError, NoGradientError, RejectedError, spelt, warn
+from latentbn.errors import InputError, NoGradientError, RejectedError, warn
 from latentbn.inputs.arrays import ALL, GIVEN_ROWS, Inputs, Shape, as_inputs
 from latentbn.inputs.files import other_reading
 from latentbn.inputs.parts import Named, Packed, Slots, as_array
@@ -204,7 +204,7 @@ class RunnableModel(Model):
             raise RejectedError(self._rejection(shape, rows, errors[0])) from errors[0]
         number, count = self.output_number or 0, len(passes[0].outputs)
         if number >= count:
-            raise InputError(f"{spelt('head')} picks output {number}, but the model has {count}.")
+            raise InputError(f"`head` picks output {number}, but the model has {count}.")
         passes[0] = passes[0]._replace(coarse=passes[0].coarse or self.rounds_coarsely())
         return trials.judged(shape, batches[0], passes, number)
 
@@ -219,9 +219,9 @@ class RunnableModel(Model):
         ):
             seen += ". A loader must yield batches, and a list or a dataset single inputs"
         elif declared and declared != shape:
-            seen += f". It declares {declared}, to which {spelt('resize=True')} brings image files"
+            seen += f". It declares {declared}, to which `resize=True` brings image files"
         elif len(shape) == 3 and not declared:
-            seen += f", and declares no size for {spelt('resize=True')} to bring image files to"
+            seen += ", and declares no size for `resize=True` to bring image files to"
         return f"The model {seen}. It raised {trials.quoted(error)}."
 
     def require_own_output(self, inputs: Inputs) -> None:
@@ -279,7 +279,7 @@ class RunnableModel(Model):
         ):
             raise InputError(
                 f"The model has {len(outputs)} outputs, of shapes {shapes} per input. Pick the "
-                f"class scores with {spelt('head=')} and their number, from 0."
+                f"class scores with `head=` and their number, from 0."
             )
         small, large = outputs[number].shape, trial.larger.outputs[number].shape
         if small[:1] != (n_rows,) or small == large:

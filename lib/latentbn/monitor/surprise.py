@@ -12,7 +12,7 @@ from sklearn.metrics import pairwise_distances
 from sklearn.preprocessing import normalize, scale
 from sklearn.utils.extmath import randomized_svd
 
-from latentbn.errors import InputError, spelt
+from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
 
 MIN_TAIL_INPUTS = 10  # beyond the last cut that is taken from the data
@@ -236,5 +236,5 @@ def require_independent(
     raise InputError(
         f"The clean inputs in {inputs.source} are not independent, so clean batches would raise "
         f"false alarms. {found}. If they are independent draws after all, pass "
-        f"{spelt('independent=True')}."
+        f"`independent=True`."
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, spelt
+from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
 from latentbn.monitor import comparison
 from latentbn.monitor.comparison import MAX_REFERENCE_INPUTS, N_SPLITS, Comparison
@@ -98,17 +98,17 @@ def find_shift(
 
     Where the test cannot reach its level, that is a refusal and never "no shift".
     """
-    level, remedy = alpha / 2 if window else alpha, f"Use more inputs or a larger {spelt('alpha')}."
+    level, remedy = alpha / 2 if window else alpha, "Use more inputs or a larger `alpha`."
     _require_reach(monitor, len(inputs), level, test, remedy)
     compared = None if monitor.reference_ is None else monitor.compare(inputs)
     whole = (compared if compared and test == "any" else monitor.test_batch(inputs)).p_value
     p_value, windows, at_floor = whole, None, test == "any" and whole <= 1.001 / N_SPLITS
-    remedy = f"Use {spelt('alpha=0.001')} or more."
+    remedy = "Use `alpha=0.001` or more."
     if window:
         inputs.require_in_order("time")
         starts = np.arange(0, len(inputs), window)
         parts = list(map(inputs.subset, np.split(np.arange(len(inputs)), starts[1:])))
-        level, remedy = level / len(parts), f"Use a larger {spelt('window')} or {spelt('alpha')}."
+        level, remedy = level / len(parts), "Use a larger `window` or `alpha`."
         _require_reach(monitor, len(parts[0]), level, test, remedy)
         p_values, floors = _window_p_values(monitor, parts, level, test)
         alarms, at_floor = p_values <= level, at_floor or floors.any()

@@ -1,5 +1,6 @@
 """`analyze`: the whole method on a user's model, in one pass over the inputs."""
 
+import re
 import shutil
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from latentbn.atomic import write_text
 from latentbn.decisions.classes import class_profiles
 from latentbn.decisions.importance import importance
 from latentbn.decisions.network import DecisionNetwork, deciding_layer
-from latentbn.errors import InputError, LatentbnWarning, listed, spelt, warn
+from latentbn.errors import InputError, LatentbnWarning, listed, warn
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.labels import MIN_LABELS, Names, cell_text, require_fit
 from latentbn.models.fitted import MAX_NEURONS
@@ -75,7 +76,7 @@ def _class_names(form: Model, shape: tuple[int, ...], given: Any) -> list[str] |
     names = list(map(cell_text, np.ravel(given)))
     if "" in names or not len(set(names)) == len(names) == n_classes:
         raise InputError(
-            f"The model has {n_classes} classes, so {spelt('class_names')} needs as many different "
+            f"The model has {n_classes} classes, so `class_names` needs as many different "
             f"names, in its order; not {listed([*map(repr, names)], 12)}."
         )
     return names
@@ -96,7 +97,7 @@ def _split(inputs: Inputs, held: Inputs | None, seed: int) -> tuple[Inputs, Inpu
         warn(
             f"The monitor is calibrated on {len(held):,} inputs held out from {inputs.source}. "
             "These should be new to the network: if it was trained on them, expect too many "
-            f"alarms, and pass unseen inputs with {spelt('calibration=')}."
+            f"alarms, and pass unseen inputs with `calibration=`."
         )
     errors.require_count("The number of calibration inputs", len(held), MIN_CALIBRATION_INPUTS)
     if len(held) < FINE_CALIBRATION_INPUTS:
@@ -280,7 +281,7 @@ def analyze(
     Abstraction(None, None, *grid).check_settings()
     require_storable(extraction)
     if calibration is None and calibration_labels is not None:
-        raise InputError(f"{spelt('calibration_labels')} needs {spelt('calibration=')} too.")
+        raise InputError("`calibration_labels` needs `calibration=` too.")
     reading, tokenizer = sources.given_options(reading), open_tokenizer(tokenizer)
     x, seed = sources.open_activations(x) if model is None else x, random_state
     form = as_model(open_model(model), head, x)
@@ -320,6 +321,7 @@ def analyze(
 
     given = inputs, unseen, x, calibration, labels, calibration_labels, model
     notes = [sources.without_folders(note, *given) for note in notes]
+    notes = [re.sub(r"`(\w+)=`", r"--\1 (in Python, \1=)", note) for note in notes]
     new = [(fitting, truths[0]), (held, truth)] if unseen is None else [(held, truth)]
     found = Findings(
         _title(model, inputs), bn, monitor, network, new, names, examples, tables, notes, profiles,

@@ -14,7 +14,7 @@ from scipy import special
 from latentbn.atomic import clear_leftovers, require_output_file, write_text
 from latentbn.decisions.generation import reached_cells
 from latentbn.decisions.network import DecisionNetwork
-from latentbn.errors import InputError, require_choice, require_count, spelt
+from latentbn.errors import InputError, require_choice, require_count
 from latentbn.inputs.arrays import SCALE_TOLERANCE, Inputs, spans
 from latentbn.inputs.files import require_scaling
 from latentbn.inputs.label_files import KEY, LABEL, LOOSE_KEY, ORDER
@@ -124,7 +124,7 @@ def _usual_accuracy(manifest: Manifest, n_classes: int, max_drop: float | None) 
     usual = kept["n_correct"] / n_labels if n_labels >= MIN_LABELS else None
     if max_drop is not None and usual is None:
         raise InputError(
-            f"To use {spelt('max_drop')}, run analyze with {spelt('labels=')}, or with labelled "
+            f"To use `max_drop`, run analyze with `labels=`, or with labelled "
             f"calibration inputs. At least {MIN_LABELS} of those need a label, and hundreds should."
         )
     if max_drop is not None and usual is not None and usual <= max(max_drop / 100, 1 / n_classes):
@@ -146,7 +146,7 @@ def _require_same_scale(inputs: Inputs, monitor: Monitor) -> None:
         raise InputError(
             f"As they are read, the values in {inputs.source} reach about {now:.3g}, but the "
             f"analysed ones reached about {before:.3g}. They are never rescaled by guess. Give "
-            f"their own factor, such as {spelt('scale=1/255')} or {spelt('scale=1')}."
+            f"their own factor, such as `scale=1/255` or `scale=1`."
         )
 
 
@@ -158,7 +158,7 @@ def _complete(inputs: Inputs, skip: bool) -> Inputs:
         place = inputs.name(row) + (
             f", column {inputs.columns[column]!r}," if inputs.columns else ""
         )
-        option = f", or pass {spelt('skip_incomplete=True')} to score the rest and count the gaps"
+        option = ", or pass `skip_incomplete=True` to score the rest and count the gaps"
         raise InputError(
             f"In {inputs.source}, {place} has a value that is missing, NaN or infinite "
             f"({gaps.sum():,} of {len(gaps):,} inputs do). Repair it{'' if gaps.all() else option}."
@@ -171,7 +171,7 @@ def _require_free(outputs: dict[str, Path], read: list[Path]) -> None:
     if len({path.resolve() for path in outputs.values()}) < len(outputs):
         raise InputError(f"The page and the table are both {outputs['report']}. Name two files.")
     for option, path in outputs.items():
-        require_output_file(spelt(option), path, read)
+        require_output_file(f"`{option}`", path, read)
         clear_leftovers(path.parent)
 
 
@@ -292,12 +292,10 @@ def check(
     True
     """
     if not 0 < alpha < 1:
-        raise InputError(f"{spelt('alpha')} must lie between 0 and 1, not {alpha}.")
+        raise InputError(f"alpha must lie between 0 and 1, not {alpha}.")
     require_choice("test", test, TESTS)
     if max_drop is not None and not 0 < max_drop <= 100:
-        raise InputError(
-            f"{spelt('max_drop')} is in points, above 0 and up to 100, not {max_drop}."
-        )
+        raise InputError(f"`max_drop` is in points, above 0 and up to 100, not {max_drop}.")
     if window is not None:
         require_count("window", window)
     named = {"report": report, "table_file": table_file}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from latentbn.atomic import OwnFiles, checksum, write_text
-from latentbn.errors import InputError, LaterFormatError, spelt
+from latentbn.errors import InputError, LaterFormatError
 from latentbn.storage import FORMAT_VERSION, require_format
 
 MANIFEST = "analysis.json"
@@ -124,7 +124,7 @@ def snapshot(folder: Path) -> Iterator[tuple[Manifest, Path]]:
 
 
 def _own_files(folder: Path) -> OwnFiles:
-    own = OwnFiles(folder, "analysis", f"Move it away, or choose another {spelt('out=')}.")
+    own = OwnFiles(folder, "analysis", "Move it away, or choose another `out=`.")
     try:
         known = Manifest.read(folder).checksums
     except LaterFormatError:
@@ -139,7 +139,7 @@ def _own_files(folder: Path) -> OwnFiles:
 def require_writable(folder: Path) -> None:
     """Refuse a folder that an analysis cannot be written to, before the work and not after it."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{spelt('out')} {folder} is a file. Give a folder.")
+        raise InputError(f"`out` {folder} is a file. Give a folder.")
     own, existed = _own_files(folder), folder.exists()
     own.require_free(FILES)
     with own.staged():

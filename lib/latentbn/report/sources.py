@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, warn
 from latentbn.inputs.arrays import Inputs, Shape
 from latentbn.inputs.files import load_inputs, require_scaling
 from latentbn.inputs.label_files import matched, read_labels
@@ -40,7 +40,7 @@ def open_tokenizer(given: Any) -> Any:
     found = call_code(given) if names_code(given) else given
     if not (found is None or hasattr(found, "decode") or isinstance(found, list | tuple)):
         raise InputError(
-            f"{spelt('tokenizer')} must have a method decode, or be a list with each token's word, "
+            f"tokenizer must have a method decode, or be a list with each token's word, "
             f"or name a function that returns one as file.py:function; not {given!r}."
         )
     return found
@@ -123,7 +123,7 @@ def labelled(
     others, source = pd.DataFrame(), str(labels) if is_path(labels) else "the table of labels"
     if labels is None or labels is False:
         return inputs if labels is None else replace(inputs, stored_labels=None), others
-    inputs.require_in_order(spelt("labels"))
+    inputs.require_in_order("`labels`")
     labels = read_labels(labels, len(inputs)) if is_path(labels) else labels
     if isinstance(labels, dict):
         labels = pd.Series(labels).rename_axis("row")
@@ -141,7 +141,7 @@ def labelled(
     if given.ndim == own.ndim == 1 and sorted(given) == sorted(own) and (given != own).any():
         raise InputError(
             f"The labels that come with {inputs.source} are those that were given, but in another "
-            f"order, as after a shuffle. Leave out {spelt('labels=')}."
+            f"order, as after a shuffle. Leave out `labels=`."
         )
     stored = np.zeros((len(inputs.stored), *labels.shape[1:]), labels.dtype)
     stored[inputs.numbers(slice(None))] = labels

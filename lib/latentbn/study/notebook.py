@@ -22,7 +22,7 @@ from PIL import Image as Pillow
 
 from latentbn.atomic import atomic_path, clear_leftovers, write_text
 from latentbn.drawing import save_figure, use_style
-from latentbn.errors import InputError, spelt
+from latentbn.errors import InputError
 from latentbn.process import claim_process
 from latentbn.storage import csv_text
 from latentbn.study import paths
@@ -76,7 +76,7 @@ class Run:
         if from_results and self.changed:
             raise InputError(
                 f"The stored results cannot show another {min(self.changed)}. Leave out the "
-                f"setting, or {spelt('from_results')}."
+                f"setting, or `from_results`."
             )
         self.folder = Path(output_dir) / get_profile(profile).name / notebook
         self.profile = get_profile("paper" if from_results else profile)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, warn
 
 MARKS = (".", ",")
 MISSING = frozenset(
@@ -187,5 +187,5 @@ def mixed_marks(column: pd.Series) -> str:
     found = " and ".join(f"{cell!r} on line {line}" for line, cell in examples.values())
     return (
         f"Column {column.name!r} is not numbers with one decimal mark: it has {found or 'text'}. "
-        f"Use the same mark throughout, and name that one if you give {spelt('decimal=')}."
+        f"Use the same mark throughout, and name that one if you give `decimal=`."
     )

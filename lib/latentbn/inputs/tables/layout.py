@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, warn
 from latentbn.inputs.tables.cells import is_missing, is_number
 
 SEPARATORS = ("\t", ";", "|", ",", " ")  # the first wins a tie; a space stands for any run of them
@@ -265,7 +265,7 @@ def _refuse_split_decimals(path: Path, first: Record, sample: list[list[str]]) -
     if all(_COMMA_DECIMAL.fullmatch(",".join(row)) for row in sample):
         raise InputError(
             f"{path}, line {first.line}: {first.text.strip()!r} may be one number or two. "
-            f"For one, give {spelt('decimal=')} a comma; for two, give both columns a name."
+            f"For one, give `decimal=` a comma; for two, give both columns a name."
         )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from charset_normalizer import from_bytes
 
-from latentbn.errors import InputError, spelt, warn
+from latentbn.errors import InputError, warn
 from latentbn.inputs.tables.cells import (
     MARKS,
     is_ambiguous,
@@ -145,7 +145,7 @@ def _convert(path: Path, texts: pd.Series, marks: set[str]) -> pd.Series:
         point, comma = (parse_number(cell, mark) for mark in MARKS)
         raise InputError(
             f"{path}, line {(texts == cell).idxmax()}, column {texts.name!r}: {cell!r} may mean "
-            f"{point:g} or {comma:g}. Name the decimal mark with {spelt('decimal=')}."
+            f"{point:g} or {comma:g}. Name the decimal mark with `decimal=`."
         )
     found = texts.map(lambda cell: values.get(cell, math.nan)).astype(float)
     whole = (found.abs() < 2**53).all() and (found % 1 == 0).all()
@@ -164,7 +164,7 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
 
 
 def _decode(path: Path, content: bytes, encoding: str | None) -> str:
-    option = spelt("encoding=")
+    option = "`encoding=`"
     if encoding:
         try:
             return content.decode(encoding)

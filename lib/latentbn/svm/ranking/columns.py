@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_complex_dtype, is_numeric_dtype
 
-from latentbn.errors import InputError, listed, spelt, warn
+from latentbn.errors import InputError, listed, warn
 from latentbn.inputs.tables.cells import (
     find_column,
     is_id,
@@ -73,7 +73,7 @@ def usable_columns(
         else:
             names.append(name)
     if left_out:
-        warn(f"Left out: {'; '.join(left_out)}. To use one, give {spelt('keep=')}.")
+        warn(f"Left out: {'; '.join(left_out)}. To use one, give `keep=`.")
     refuse(problems)
     if not names:
         raise InputError("No column is left to rank. The table needs numbers or categories.")
@@ -168,7 +168,7 @@ def _bad_cells(column: pd.Series) -> str | None:
     bad = column.astype(str).isin(others.index).to_numpy()
     return (
         f"Column {column.name!r} holds numbers, but these are not: {_listed(column, bad)}. Correct "
-        f"or empty them. Or give the column to {spelt('ignore=')}, or to {spelt('keep=')} if it "
+        f"or empty them. Or give the column to `ignore=`, or to `keep=` if it "
         "holds categories."
     )
 
@@ -202,12 +202,12 @@ def label_problems(column: pd.Series) -> list[str]:
     if n_classes == 1:
         problems.append(
             f"Column {column.name!r} holds one class only, '{column.dropna().iloc[0]}'. "
-            f"Give {spelt('target=')} a column with two or more."
+            f"Give `target=` a column with two or more."
         )
     if n_classes > min(MAX_CLASSES, max(2, len(column) / 2)):
         problems.append(
             f"Column {column.name!r} has {n_classes:,} different values in {len(column):,} rows. "
-            f"{spelt('target')} needs class labels, at most {MAX_CLASSES}: group the values, or "
+            f"`target` needs class labels, at most {MAX_CLASSES}: group the values, or "
             "choose another column."
         )
     return problems

@@ -10,7 +10,7 @@ from pandas.api.types import is_numeric_dtype
 from scipy.stats import median_abs_deviation, trim_mean
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 
-from latentbn.errors import InputError, require_count, spelt, warn
+from latentbn.errors import InputError, require_count, warn
 from latentbn.progress import progress
 from latentbn.svm.classifier import MAX_ROWS, BayesianSVC
 from latentbn.svm.ranking import columns, samples
@@ -149,7 +149,7 @@ def rank_columns(
     size = max_samples or samples.sample_size(features.shape[1])
     if min(size, len(codes)) > MAX_ROWS:
         raise InputError(
-            f"A fit takes at most {MAX_ROWS:,} rows. Lower {spelt('max_samples')}, or leave it out."
+            f"A fit takes at most {MAX_ROWS:,} rows. Lower `max_samples`, or leave it out."
         )
     model = BayesianSVC(kernel, n_starts=n_starts, random_state=random_state % 2**32)
     random = np.random.default_rng(random_state)
@@ -246,7 +246,7 @@ def _duration(plan: list, n_classes: int, n_columns: int, n_starts: int) -> str 
         return None
     return (
         f"This takes {n_fits} fits of {rows:,} rows: roughly {max(1, round(seconds / 60))} min on "
-        f"two cores. A lower {spelt('max_samples')} is faster."
+        f"two cores. A lower `max_samples` is faster."
     )
 
 
