@@ -79,9 +79,8 @@ def _bindings(source: bytes) -> dict[str, list[ast.AST]]:
             node.body = node.body[1:] if ast.get_docstring(node) else node.body
         elif isinstance(node, ast.Import | ast.ImportFrom):
             for alias in node.names:
-                found[alias.asname or alias.name].append(
-                    type(node)(**vars(node) | {"names": [alias]})
-                )
+                alone: dict[str, Any] = vars(node) | {"names": [alias]}
+                found[alias.asname or alias.name].append(type(node)(**alone))
     for node in tree.body:
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
         names = [it.id for it in ast.walk(target or ast.Pass()) if isinstance(it, ast.Name)]

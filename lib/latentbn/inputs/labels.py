@@ -145,11 +145,12 @@ def _usual_orders(
     plain = [text for text in texts if text.lower() not in NOT_YET]
     for mark in [None, *sorted({*texts} - {*plain, "", "-100"})]:
         order = sorted(plain if mark is None else [*plain, mark])
-        is_class = mark is None or mark == "-1"  # And "none" is, if the model finds it there.
-        is_class = (
-            is_class or np.mean(predicted[places == texts.index(mark)] == order.index(mark)) > 0.5
-        )
-        if len(order) == n_classes and is_class:
+        # -1 is a class. And "none" is, if the model finds it there.
+        if len(order) == n_classes and (
+            mark is None
+            or mark == "-1"
+            or np.mean(predicted[places == texts.index(mark)] == order.index(mark)) > 0.5
+        ):
             with suppress(ValueError):
                 yield sorted(order, key=float)
             yield order
@@ -195,8 +196,8 @@ def _beats_guessing(truth: np.ndarray, predicted: np.ndarray) -> tuple[bool, flo
     finds_few = recalls.mean() < 0.25 + 0.75 / len(recalls)
     if len(recalls) > 1 and finds_few and stats.binom.cdf(right.sum(), n, p.max()) <= 0.01:
         return False, p.max()
-    chance = p @ q
-    variance = max(chance + chance**2 - (p * q) @ (p + q), 1e-12) / n
+    chance = float(p @ q)
+    variance = max(chance + chance**2 - float((p * q) @ (p + q)), 1e-12) / n
     return right.mean() > chance + stats.norm.isf(0.01) * variance**0.5, chance
 
 

@@ -167,7 +167,7 @@ class HeldModel:
         if isinstance(form, RunnableModel) and (own := examples_of(form.inputs(x))):
             for rows in own.rows, own.stand_ins:
                 with suppress(Exception):  # The task will say which row it rejects.
-                    found.append(responses.values(*form.passes(own.shape, [rows])))
+                    found.append(responses.values(form.passes(own.shape, [rows])[0]))
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -202,7 +202,7 @@ def _is_series(layers: Sequence[np.ndarray], classes: np.ndarray, shares: np.nda
 
     That lag is short enough to stay within a class, in a file that is sorted by class.
     """
-    lag, chance = max(2, len(classes) // (8 * np.count_nonzero(shares))), shares @ shares
+    lag, chance = max(2, len(classes) // (8 * int(np.count_nonzero(shares)))), shares @ shares
     if len(classes) <= lag + MIN_NEIGHBOURS:
         return False
     is_sorted = np.mean(classes[lag:] == classes[:-lag]) - chance > (1 - chance) / 4

@@ -111,7 +111,7 @@ def find_shift(
         level, remedy = level / len(parts), "Use a larger `window` or `alpha`."
         _require_reach(monitor, len(parts[0]), level, test, remedy)
         p_values, floors = _window_p_values(monitor, parts, level, test)
-        alarms, at_floor = p_values <= level, at_floor or floors.any()
+        alarms, at_floor = p_values <= level, at_floor or bool(floors.any())
         windows = (
             pd.DataFrame({"start": starts, "stop": [*starts[1:], len(inputs)]})
             .assign(

@@ -62,7 +62,7 @@ class Findings:
     def painter(self) -> Painter | None:
         """None for saved activations, which come without their inputs."""
         usual = self.monitor.input_summary_
-        return usual and Painter(usual, bool(self.held.columns))
+        return Painter(usual, bool(self.held.columns)) if usual else None
 
 
 def share_text(count: int, total: int) -> str:
@@ -173,9 +173,9 @@ def _pictures(found: Findings, profile: ClassProfile) -> dict[str, Any]:
         return examples_of(typical, captions, painter, found.words)
     if painter.kind == "table":
         return {"columns": _column_table(found, profile, maps)}
-    x, maps = profile.shown.take(slice(None)), [maps.mean(axis=0), *maps[: classes.N_TYPICAL]]
+    x, drawn = profile.shown.take(slice(None)), [maps.mean(axis=0), *maps[: classes.N_TYPICAL]]
     tiles = list(map(painter.input, [x.mean(axis=0), *x], [f"mean of {len(x)}", *captions]))
-    return {"tiles": tiles, "maps": [painter.map(one, "") for one in maps]}
+    return {"tiles": tiles, "maps": [painter.map(one, "") for one in drawn]}
 
 
 def _labelled(found: Findings) -> pd.DataFrame:

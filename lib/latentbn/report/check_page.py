@@ -116,7 +116,7 @@ def render_check(found: Changes, lines: Sequence[str], network: Any, tokenizer: 
     words = Words.of(network, tokenizer)
     before, now = found.input_summaries()
     usual, table, nodes = before or now, found.table, None
-    painter = usual and now and Painter(usual, bool(found.bn.columns_), now.limits)
+    painter = Painter(usual, bool(found.bn.columns_), now.limits) if usual and now else None
     if found.comparison and found.shift.test == "any":
         nodes = found.comparison.nodes
         moved = np.where(nodes["p_value"] <= found.shift.alpha, "yes", "")

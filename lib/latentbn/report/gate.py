@@ -93,7 +93,8 @@ class Gate:
 
     def _ruling(self, start: int, stop: int, shifted: bool) -> Ruling:
         rows = self._in_random_order(start, stop)
-        guess = self.guesser and self.guesser.estimate(self.inputs.logits(slice(start, stop)))
+        guesser = self.guesser
+        guess = guesser.estimate(self.inputs.logits(slice(start, stop))) if guesser else None
         found = self.predicted[rows], self.labels[rows], guess, shifted, self.usual, self.limit
         estimate, outcome, size = rule(*found)
         wanted = rows[:size][self.labels[rows[:size]] < 0]
