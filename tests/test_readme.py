@@ -11,10 +11,11 @@ import pytest
 ROOT = Path(__file__).parents[1]
 README = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
 NAMES = (
-    r"(\[\d\d)?\]\([^)]*\)|\(20\d\d\)|CIFAR-10|\bL[12]\b|CC BY 4\.0|drop 10|Python 3\.\d+ to 3\.\d+"
+    r"(\[\d\d)?\]\([^)]*\)|\(20\d\d\)|CIFAR-10|NIPS 2003|\bL[12]\b|CC BY 4\.0|drop 10|Python 3\.\d+ to 3\.\d+"
     r"|(Figure|Table|Algorithm|Equation|Example|Section|[Nn]otebook|status)s? [\d.]+"
     r"((, | and | to )\d+)*"
 )
+CARRIED = "The probabilities carry the shift"
 NUMBER = r"\S*\d\S*|\b(?:three|four|five|six|seven|eight|nine|ten|twice|half)\b"
 
 
@@ -27,55 +28,51 @@ def stored(name):
     return pd.read_csv(ROOT / "data" / "results" / f"{name}.csv")
 
 
-def weights():
-    found = results(18)
-    assert max(found["follows"], key=found["follows"].get) == "dependence"
-    assert found["verdicts"]["The paper's weight finds the used features"] == "not supported"
-    assert stored("verdicts")["verdict"].iloc[-1] == "the setting decides"
-    yield "Only at some settings. They mostly measure a feature's ties"
-
-
 def reproduction():
-    card = stored("scorecard")
-    n = card["verdict"].value_counts()
-    yield f"{n['agrees']} agree and {n['differs']} differ"
-    ratios = card.loc[card["item"].isin([f"Figure {number}" for number in range(6, 13)]), "ratio"]
-    yield f"by up to a factor of about {max(ratios.max(), 1 / ratios.min()):.0f}"
-
-
-def verdicts():
-    cases = stored("verdicts").set_index("claim")["cases"]
-    yield f"in {cases['The distances detect a distribution shift']} cases"
-    n = pd.concat(map(stored, ["svm_verdicts", "ranking_verdicts"]))["verdict"].value_counts()
-    assert set(n.index) == {"holds in part", "not supported"}
-    yield f"{n['holds in part']} hold in part and {n['not supported']} find no support"
+    card = stored("scorecard").groupby("item")["verdict"].agg(set)
+    assert card["Table 1"] == card["Table 2"] == {"reproduced with a named departure"}
+    assert "differs" not in set().union(*card)
+    assert card["Figures 10 to 12"] == {"cannot be judged"}
+    first, second = results(4), results(3)
+    assert second["factors"]["reconstructed"] < second["by_chance"]
+    assert first["places"]["and leftover tables"] == 1 < first["places"]["down or stay"]
+    yield f"typically within {first['factors']['reconstructed'] - 1:.0%} and Table 2 within chance"
 
 
 def detection():
-    found = results(11)
-    for auroc in found["mean_auroc"].values():
-        assert auroc["monitor"] > auroc["paper's probability"] + 0.1
-    for size, outcome in {20: "a tie", 5: "a win"}.items():
-        assert {word for key, word in found["outcomes"].items() if f", {size}," in key} == {outcome}
-    yield "ties with the best standard test on batches of 20, and leads on batches of 5"
+    found = results(9)
+    power = found["statistics"]
+    assert found["example"]["the paper's l2, over a clean sample's"] < 1
+    assert power["The distances can test for a shift"] < 0.5
+    assert power["Baseline: softmax confidence carries it"] >= power[CARRIED] > 0.5
+    yield "finds most attacked batches. But the same test on the network's plain confidence finds"
 
 
-def open_questions():
-    manifolds, training = (stored(f"answers_{n}")["answer"][0] for n in (20, 21))
-    assert manifolds.count("ahead on MNIST but") == 2
-    assert training.startswith("No.")
-    yield "help on one data set. The weights do not make training more robust than equal weights"
+def other_networks():
+    found = results(12)
+    assert abs(found["agreement"]["the paper's weight"]) < 0.1
+    assert found["verdicts"]["Ours: information follows the decision"] == "holds in part"
+    assert "not supported" in results(11)["verdicts"].values()
+    yield f"no support. On [{found['networks_accuracy']['rows']} other networks"
+    assert set(results(14)["outcomes"].values()) == {"a win", "a tie"}
+    assert found["leads"]["single images"] < 0 < found["leads"]["batches of 20"]
+    yield "it leads or ties on batches. On single inputs, it loses"
+
+
+def svm():
+    verdicts = pd.concat(map(stored, ["svm_verdicts", "ranking_verdicts"]))["verdict"]
+    assert set(verdicts) == {"holds in part", "not supported"}
+    assert stored("challenge_verdict")["verdict"][0] == "not supported"
+    yield "hold at most in part. On the NIPS 2003 challenge's data, it is no better"
 
 
 def harm():
-    measured = results(19)["measured"]
-    assert measured["CIFAR-10, lead over ATC, above 0"] <= 0
-    yield f"off by {measured['CIFAR-10, mean error, at most 5']:.0f} points on average, no better"
+    yield f"about {results(15)['made_up']['harmless labels']:.0f} if it has kept an accuracy of 85%"
 
 
 @pytest.fixture(scope="module")
 def phrases():
-    parts = weights, reproduction, verdicts, detection, open_questions, harm
+    parts = reproduction, detection, other_networks, svm, harm
     return [phrase for part in parts for phrase in part()]
 
 
@@ -101,7 +98,8 @@ def test_it_is_short():
 def test_each_notebook_ends_with_a_link_to_the_next_in_the_readmes_order():
     order = re.findall(r"\(notebooks/(.*?)\)", README.split("in reading order")[1].split("##")[0])
     assert sorted(order) == sorted(path.name for path in ROOT.glob("notebooks/*.ipynb"))
+    assert order == sorted(order)
     for place, (name, following) in enumerate(pairwise(order)):
         last = "".join(json.loads((ROOT / "notebooks" / name).read_bytes())["cells"][-1]["source"])
         assert re.search(rf"\*\*Next:\*\* \[.*?\]\({following}\)", last), name
-        assert place >= 6 or "One thing to try" in last, name
+        assert place >= 5 or "One thing to try" in last, name

@@ -292,7 +292,7 @@ def analyze(
         if message := raw_pixel_message(form, inputs):
             raise InputError(message)
         reading |= sources.given_options({"scale": inputs.scale, "offset": inputs.offset})
-        names = _class_names(form, inputs.shape, class_names)
+        names: Names = _class_names(form, inputs.shape, class_names)
         inputs, unseen = sources.labelled(inputs, x, labels, reading, names)[0], None
         if calibration is not None:
             unseen = sources.open_inputs(form, calibration, reading, inputs.shape, inputs.columns)
