@@ -61,5 +61,5 @@ def test_image_files_are_resized_to_the_declared_size_or_the_refusal_says_why_no
         Image.new("RGB", (side, 9)).save(tmp_path / f"{side}.png")
     declaring = as_model(configured(image_size=[2, 4], num_channels=1))
     assert open_inputs(declaring, tmp_path, {"resize": True}).shape == (1, 2, 4)
-    with pytest.raises(lb.InputError, match="resize=True needs a model that states its size"):
+    with pytest.raises(lb.InputError, match="`resize=True` needs a model that states its size"):
         open_inputs(as_model(configured()), tmp_path, {"resize": True})

@@ -375,7 +375,7 @@ def test_a_parametrised_convolution_is_pooled_over_space(wrap):
 def test_one_of_several_outputs_is_named_and_another_can_be_picked(keras, tmp_path):
     net = mlp()
     module = Own(lambda m, x: (m.net[:4](x), m.net(x).softmax(1)), net=net)
-    with pytest.raises(lb.InputError, match=r"2 outputs.*Pick the class scores with head"):
+    with pytest.raises(lb.InputError, match=r"2 outputs.*Pick the class scores with `head"):
         lb.logits(module, X)
     for head in (1, "1:softmax"):
         np.testing.assert_allclose(lb.logits(module, X, head=head), served(net, X), atol=1e-5)

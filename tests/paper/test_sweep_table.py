@@ -40,7 +40,7 @@ def test_every_row_is_the_same_abstraction_built_alone(table, dense_model, rows)
 def test_own_distances_become_columns_and_count_all_counts_every_row(dense_model, rows):
     def ks(p, q):
         p.sort()  # It must not disturb the other distances.
-        return ks_2samp(p, q).statistic
+        return ks_2samp(p, q, method="asymp").statistic
 
     clean, fog = rows[900:], {"fog": rows[900:] * 0.5}
     own = {"ks": ks, "rise": lambda p, q: -1 - np.mean(p * q)}
@@ -50,7 +50,7 @@ def test_own_distances_become_columns_and_count_all_counts_every_row(dense_model
     )
     bn.network_.fit(bn.transform(rows[:900]))
     p, q = bn.probability(clean), bn.probability(fog["fog"])
-    expected = [lb.distances(p, q)["l1"], own["rise"](p, q), ks_2samp(p, q).statistic]
+    expected = [lb.distances(p, q)["l1"], own["rise"](p, q), ks(p.copy(), q)]
     np.testing.assert_allclose(table.loc[0, ["l1", "rise", "ks"]].astype(float), expected)
 
     upper, lower = lb.plot_shift(table, distances=["ks", "rise"]).axes

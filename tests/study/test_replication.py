@@ -52,17 +52,17 @@ def test_the_l2_attack_of_2021_gives_the_authors_rows(full_data):
     grid = Grid(model, data.x_train, study.LAYERS, 3, 5, "pca", 1, **options)
     ours = grid.distances(x, {"pgdl2": moved}).set_index("extended")[list(DISTANCES)]
     # A hundred steps magnify rounding, and only some 200 images move at all.
-    np.testing.assert_allclose(ours, ROWS.loc["pgdl2"].loc[ours.index, ours.columns], rtol=0.05)
+    np.testing.assert_allclose(ours, ROWS.loc["pgdl2"].reindex_like(ours), rtol=0.05)
 
 
-@pytest.mark.parametrize(("attack", "within"), [("fgsm", 0.01), ("pgdlinf", 0.1)])
+@pytest.mark.parametrize(("attack", "within"), [("fgsm", 0.01), ("pgdlinf", 0.05)])
 def test_the_committed_sweep_has_the_authors_rows(attack, within):
     """Their PGD rows are from every fifth image, and ours from all."""
     table = pd.read_csv(study.paths.bundled("data", "results", "stock_shift.csv"))
     same = {"dataset": "mnist", "run": 0, "extraction": "pca", "strategy": "uniform"}
     ours = table.merge(pd.DataFrame([same | {"n_intervals": 5, "attack": attack}]))
     ours = ours.set_index("extended")[list(DISTANCES[2:])]
-    np.testing.assert_allclose(ours, ROWS.loc[attack].loc[ours.index, ours.columns], rtol=within)
+    np.testing.assert_allclose(ours, ROWS.loc[attack].reindex_like(ours), rtol=within)
 
 
 def test_the_l2_attack_of_2021_is_todays_where_the_gradient_is_long(dense_model, rows):

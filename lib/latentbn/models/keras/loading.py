@@ -135,8 +135,8 @@ def load_model(path: str | Path) -> keras.Model:
     Examples
     --------
     >>> import latentbn as lb
-    >>> from latentbn.study import SMALL, bundled_model
-    >>> lb.load_model(bundled_model(SMALL)).output_shape
+    >>> from latentbn.study import small_model_path
+    >>> lb.load_model(small_model_path("quick")).output_shape
     (None, 10)
     """
     path = Path(path)
