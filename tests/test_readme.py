@@ -11,7 +11,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 README = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
 NAMES = (
-    r"(\[\d\d)?\]\([^)]*\)|\(20\d\d\)|CIFAR-10|NIPS 2003|\bL[12]\b|CC BY 4\.0|drop 10|Python 3\.\d+ to 3\.\d+"
+    r"(\[\d\d)?\]\([^)]*\)|\(20\d\d\)|CIFAR-10|NIPS 2003|\bL[12]\b|CC BY 4\.0|drop 10"
+    r"|Python 3\.\d+ to 3\.\d+"
     r"|(Figure|Table|Algorithm|Equation|Example|Section|[Nn]otebook|status)s? [\d.]+"
     r"((, | and | to )\d+)*"
 )

@@ -216,33 +216,3 @@ def interval_histograms(values: np.ndarray, cuts: Mapping[str, np.ndarray], labe
         ax.grid(False)
     shared_legend(figure, axes[0])
     return figure
-
-
-def method_overview(
-    images: np.ndarray, codes: pd.DataFrame, shifted: pd.DataFrame, probabilities: pd.DataFrame
-) -> Figure:
-    """Figure 1's steps on a few inputs: their intervals, a shift, and both probabilities."""
-    figure, (pictures, before, after, bars) = panels((11, 3.6), 1, 4, width_ratios=[0.5, 3, 3, 3])
-    for row, one in enumerate(images):
-        place = pictures.inset_axes((0, 1 - (row + 1) / len(images), 1, 1 / len(images)))
-        draw_input(place, one, (images.min(), images.max()))
-    pictures.set_title("Inputs $X$")
-    pictures.set_axis_off()
-    steps = ((before, codes, "Intervals $F_X$"), (after, shifted, "After a shift (orange): $F'_X$"))
-    for ax, table, title in steps:
-        sns.heatmap(table != codes, annot=table, cmap=["0.95", PALETTE[1]], vmin=0, vmax=1,
-                    cbar=False, linewidths=1, yticklabels=False, ax=ax)  # fmt: skip
-        ax.set(title=title, xlabel="feature (layer, component)")
-        ax.tick_params(labelrotation=0 if table.shape[1] <= 6 else 90)
-    positive = probabilities.to_numpy()[probabilities > 0]
-    least, most = positive.min(initial=1) / 5, positive.max(initial=1e-30) * 8
-    for (name, values), offset, colour in zip(
-        probabilities.items(), (-0.19, 0.19), ("0.6", PALETTE[1]), strict=False
-    ):
-        drawn = bars.barh(values.index + offset, values.clip(least), 0.38, color=colour, label=name)
-        bars.bar_label(drawn, [f"{value:.2g}" for value in values], padding=2, size=8)
-    bars.set(title="Probability", xlabel="probability (logarithmic)")
-    bars.set(xscale="log", xlim=(least, max(most, 2 * least)))
-    bars.set(yticks=[], ylim=(len(codes) - 0.5, -0.5))
-    bars.legend(loc="upper left", bbox_to_anchor=(1, 1))
-    return figure
