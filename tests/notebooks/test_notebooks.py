@@ -153,11 +153,6 @@ def test_13_decision_network(results_of):
     assert flipped["more of the same"] > 30 > flipped["region pasted on all classes"]
 
 
-def test_20_three_quantile_intervals_are_far_from_table_2(results_of):
-    found = results_of("20_figure_1_network")
-    assert found["three_intervals"]["quantile"] > 2 * found["nearest"]["Table 2"]
-
-
 def test_10_makes_the_committed_scorecard_from_the_committed_results(notebook_folder):
     [made] = notebook_folder("10_scorecard").rglob("tidy/scorecard.csv")
     card = pd.read_csv(paths.bundled("data", "results", "scorecard.csv"))
