@@ -9,7 +9,7 @@ import hashlib
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -24,6 +24,7 @@ from platformdirs import user_cache_path
 from latentbn.atomic import atomic_path
 from latentbn.errors import InputError
 from latentbn.inputs.numpy_files import open_arrays
+from latentbn.process import results_of
 from latentbn.progress import progress
 from latentbn.storage import Arrays
 
@@ -42,6 +43,8 @@ STAGE_PACKAGES = {
     "extractors": ("numpy", "scipy", "sklearn"),
     "features": ("numpy",),
 }
+# Workers take some seconds to start, which so many input values repay.
+ATTACKED_VALUES, READ_VALUES = 200_000, 10_000_000
 
 
 def user_folder(variable: str, default_name: str) -> Path:
@@ -134,6 +137,14 @@ class Task:
     function: Callable[..., Arrays]
     arguments: tuple[Any, ...]
 
+    def __call__(self) -> Arrays:
+        return self.function(*self.arguments)
+
+    def size(self) -> float:
+        """Its inputs' share of those that make it worth starting workers."""
+        values = (getattr(getattr(it, "stored", it), "size", 0) for it in self.arguments)
+        return sum(values) / (ATTACKED_VALUES if self.stage == "attack" else READ_VALUES)
+
     def entry(self) -> Path:
         """The file that holds, or will hold, the result."""
         frameworks = (name for it in self.arguments for name in getattr(it, "packages", ()))
@@ -166,32 +177,17 @@ def _store(entry: Path, arrays: Arrays) -> None:
         np.savez(partial, allow_pickle=False, **arrays)
 
 
-def _numbered(number: int, task: Task) -> tuple[int, Arrays]:
-    return number, task.function(*task.arguments)
-
-
-def _lone_worker() -> Any:
-    """The backend for a Dask cluster of one thread, whose work joblib would do here instead."""
-    backend, _ = joblib.parallel.get_active_backend()
-    if not hasattr(backend, "client") or backend.effective_n_jobs(-1) != 1:
-        return None
-    counting_two = type("OneWorker", (type(backend),), {"effective_n_jobs": lambda *_: 2})
-    return counting_two(client=backend.client)
-
-
-def run_cached(tasks: Sequence[Task], label: str) -> list[Arrays]:
+def run_cached(tasks: Sequence[Task], label: str, working_bytes: int = 0) -> list[Arrays]:
     """The tasks' results. Missing ones are computed by joblib and stored as they arrive.
 
-    Only this process touches the cache, so workers need not share a disk.
+    A task holds `working_bytes` beyond its model and a batch. Only this process touches the cache,
+    so workers need not share a disk.
     """
     entries = [task.entry() for task in tasks]
     results = {i: arrays for i, entry in enumerate(entries) if (arrays := _stored(entry))}
-    missing = [i for i in range(len(tasks)) if i not in results]
+    missing = {i: task for i, task in enumerate(tasks) if i not in results}
     if missing:
-        parallel = joblib.Parallel(
-            backend=_lone_worker(), return_as="generator_unordered", batch_size=1
-        )
-        arriving: Iterator[Any] = parallel(joblib.delayed(_numbered)(i, tasks[i]) for i in missing)
+        arriving = results_of(missing, sum(t.size() for t in missing.values()) >= 1, working_bytes)
         for number, arrays in progress(arriving, label, len(missing)):
             _store(entries[number], arrays)
             results[number] = arrays

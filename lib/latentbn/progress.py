@@ -4,7 +4,8 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable
-from typing import TypeVar
+from multiprocessing import current_process
+from typing import Any, TypeVar
 
 from tqdm import TqdmWarning, tqdm
 
@@ -24,4 +25,6 @@ def progress(items: Iterable[T] | None, label: str, total: int | None = None) ->
     watched = stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)
     # A log file gets a line every half minute, not a redrawn bar.
     delay, interval = (2, 0.2) if watched else (30, 30)
-    return tqdm(items, label, total, leave=False, file=stream, delay=delay, mininterval=interval)
+    style: Any = {"leave": False, "file": stream, "delay": delay, "mininterval": interval}
+    # Workers share the terminal, where the bar of the process that waits for them stands.
+    return tqdm(items, label, total, disable=current_process().name != "MainProcess", **style)

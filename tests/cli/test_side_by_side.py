@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import psutil
@@ -55,34 +56,37 @@ def test_those_that_attack_take_turns_while_the_others_run_beside_them(notebook,
     notebook("02_b", "assert os.path.exists('output/quick/01_a')", attacks=True)
     limits = "os.getenv('OMP_NUM_THREADS') + os.getenv('TF_NUM_INTRAOP_THREADS')"
     notebook("03_c", f"write('limits', {limits})")
-    assert cli("reproduce") == 0
+    assert cli("reproduce --jobs 2") == 0
     assert len(list(Path("output/quick").glob("*/results.json"))) == 3
     assert Path("limits").read_bytes() == b"37"
     assert "OMP_NUM_THREADS" not in os.environ
 
 
 @pytest.mark.parametrize(("options", "profile"), [("--jobs 1", "quick"), ("", "paper")])
-def test_one_at_a_time_keeps_the_order_of_the_numbers(notebook, cli, options, profile):
+def test_one_at_a_time_keeps_the_order_of_the_numbers(notebook, cli, options, profile, monkeypatch):
+    memory = SimpleNamespace(available=10**10)  # enough for two under quick, and one under paper
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
     notebook("01_a")
     notebook("02_b", "assert os.path.exists(f'output/{profile}/01_a')", attacks=True)
     assert cli(f"reproduce --profile {profile} {options}") == 0
     assert "[2/2] 02_b" in cli.err
 
 
-def test_under_paper_one_that_runs_alone_waits_and_gets_every_core(notebook, cli, monkeypatch):
+def test_one_that_reads_what_is_written_back_waits_and_gets_every_core(notebook, cli, monkeypatch):
+    monkeypatch.setattr("latentbn.cli.reproduce._check_and_keep", lambda *_: 0)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     notebook("01_a", "wait_for('03_c')", attacks=True)
     seen = "sorted(os.listdir('output/paper'))[-2:], os.getenv('OMP_NUM_THREADS')"
     notebook("02_b", f"write('seen', ({seen}))", runs_alone=True)
     notebook("03_c", "wait_for('01_a')")
-    assert cli("reproduce --profile paper --jobs 2") == 0
+    assert cli("reproduce --profile paper --jobs 2 --refresh") == 0
     assert Path("seen").read_bytes() == b"(['01_a', '03_c'], None)"
     assert "[3/3] 02_b" in cli.err
 
 
 def test_those_that_read_other_notebooks_results_are_the_ones_that_wait():
     waiting = filter(runner.runs_alone, runner.find_notebooks())
-    assert [path.stem[:2] for path in waiting] == ["09", "10"]
+    assert [path.stem[:2] for path in waiting] == ["10"]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +108,7 @@ def test_a_stop_ends_every_lane_and_keeps_the_earlier_results(notebook, cli, cap
     notebook("03_c", f"wait_for('01_a'); {stop}")
     (earlier := Path("output/quick/01_a/results.json")).parent.mkdir(parents=True)
     earlier.write_bytes(b"old")
-    assert cli("reproduce") == status
+    assert cli("reproduce --jobs 2") == status
     assert cli.err.count("error: ") == (status == 2)
     assert not caplog.records
     assert earlier.read_bytes() == b"old"

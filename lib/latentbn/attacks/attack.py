@@ -15,7 +15,7 @@ from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.bounds import as_bounds, require_within
 from latentbn.inputs.labels import as_labels
-from latentbn.models.forms import InputsLike, ModelLike, as_model, runnable_form
+from latentbn.models.forms import InputsLike, ModelLike, as_model, runnable_form, tried
 from latentbn.models.runnable import RunnableModel
 from latentbn.models.tap import BATCHES_AT_ONCE, Tap
 from latentbn.progress import progress
@@ -198,9 +198,7 @@ def attack(
     >>> round(float(abs(moved - x[:8]).max()), 3)
     0.05
     """
-    model = runnable_form(model, head)
-    inputs = model.inputs(x)
-    model = model.tried_on(inputs)
+    model, inputs = tried(runnable_form(model, head), x)
     if y is not None:
         inputs.require_in_order("y")
     attacker = Attacker(name, model, inputs.shape, clip_values, implementation, output, **settings)

@@ -11,7 +11,7 @@ from latentbn.cache import Task, key_of, run_cached
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import spans
 from latentbn.inputs.bounds import as_bounds
-from latentbn.models.forms import Portable, runnable_form
+from latentbn.models.forms import Portable, runnable_form, tried
 from latentbn.storage import Arrays
 
 CHUNK_IMAGES, SLOW_CHUNK_IMAGES = 200, 50
@@ -45,9 +45,8 @@ def _attacker(setup: _Setup) -> Any:
     from latentbn.attacks.attack import Attacker
 
     model, name, x, settings = setup.arguments
-    form = runnable_form(model, settings.pop("head", None))
-    inputs = form.inputs(x)
-    return Attacker(name, form.tried_on(inputs), inputs.shape, **settings)
+    form, inputs = tried(runnable_form(model, settings.pop("head", None)), x)
+    return Attacker(name, form, inputs.shape, **settings)
 
 
 def _attack_chunk(model: Portable, name: str, x: np.ndarray, settings: dict[str, Any]) -> Arrays:
@@ -58,7 +57,7 @@ def _attack_chunk(model: Portable, name: str, x: np.ndarray, settings: dict[str,
 def attacked_images(
     model: Portable, name: str, x: np.ndarray, chunk: int | None = None, **settings: Any
 ) -> np.ndarray:
-    """As `latentbn.attack`, but resumable, and in parallel under `joblib.parallel_config`."""
+    """As `latentbn.attack`, but resumable, and shared among the cores."""
     # Here and not in a task, so that a cached result or a worker does not swallow the warning.
     checks.require_settings(settings, may_be_unbounded=name.startswith("pgd"))
     bounds = as_bounds(settings.get("clip_values", (0, 1)), x.shape[1:])

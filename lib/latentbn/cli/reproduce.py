@@ -16,11 +16,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from latentbn.errors import InputError, require_count
+from latentbn.process import room_for
 from latentbn.study import paths
 from latentbn.study.profiles import PROFILES, get_profile
 
-ATTACK_MINUTES = 120
-QUICK_JOBS = 2  # More would gain little: the notebooks that attack are half of the work.
+ATTACK_MINUTES = 60
+JOBS = 2  # More would gain little: the notebooks that attack are half of the work.
+JOB_BYTES = {"quick": 2 * 10**9, "paper": 6 * 10**9}
 DRIFTED = 1
 _WORDS = {"true": True, "false": False}
 
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("output"), metavar="DIR", help="default: output")
     add("--scheduler", metavar="ADDRESS", help="run attacks and the sweep on this Dask cluster")
     add("--jobs", type=int, metavar="N",
-        help=f"notebooks at a time (default: {QUICK_JOBS}, or 1 under paper)")  # fmt: skip
+        help=f"notebooks at a time (default: {JOBS}, if cores and memory allow)")  # fmt: skip
     switch("--refresh", help="write the outputs of a paper run back into notebooks/ and data/")
     switch("--verify", help="compare with the expected values; exit 1 on a drift")
     switch("--no-cache", help="recompute everything, and leave the cache as it is")
@@ -66,7 +68,7 @@ def _require_verifiable(args: argparse.Namespace, folder: Path, notebooks: list[
 
 def _jobs(asked: int | None, profile: str) -> int:
     if asked is None:
-        return QUICK_JOBS if profile == "quick" else 1
+        return min(JOBS, room_for(JOB_BYTES[profile]))
     require_count("--jobs", asked)
     return asked
 
@@ -114,7 +116,6 @@ def _run(args: argparse.Namespace) -> int:
 
     from latentbn.study import expected, runner
     from latentbn.study.notebook import on_cluster
-    from latentbn.study.runner import run_lanes
 
     given = {name: parameter_value(name, text) for name, text in args.parameters}
     parameters = {
@@ -140,11 +141,12 @@ def _run(args: argparse.Namespace) -> int:
         pass  # A scheduler that does not answer should stop the run now, not an hour into it.
     attacking = [notebook for notebook, names in own.items() if "scheduler" in names]
     if profile == "paper" and not from_results:
-        estimate = f"about {sum(map(runner.paper_minutes, own))} min on two cores"
-        if attacking:
-            estimate += f", and roughly {ATTACK_MINUTES} min more until the attacks are cached"
+        minutes = sum(map(runner.paper_minutes, own)) + (ATTACK_MINUTES if attacking else 0)
         resumes = "" if args.no_cache else " A stopped run resumes."
-        print(f"This takes {estimate}.{resumes}", file=sys.stderr)
+        print(
+            f"This takes up to {minutes} CPU minutes in all.{resumes}",
+            file=sys.stderr,
+        )
 
     folder, numbers = Path(parameters["output_dir"]) / profile, itertools.count(1)
 
@@ -157,10 +159,12 @@ def _run(args: argparse.Namespace) -> int:
         tqdm.write(f"  {notebook.stem} done in {time.monotonic() - started:.0f} s", sys.stderr)
         return drifted
 
-    last = list(filter(runner.runs_alone, own)) if profile == "paper" and jobs > 1 else []
+    last = list(filter(runner.runs_alone, own)) if args.refresh else []
     # Those that attack take turns, so that each finds the earlier ones' attacks in the cache.
-    lanes = [attacking, *([notebook] for notebook in own if notebook not in attacking + last)]
-    drifted = run_lanes(list(filter(None, lanes)), run_one, jobs) + sum(map(run_one, last))
+    # Of the others the longest go first, so that the lanes end together.
+    others = sorted(set(own) - {*attacking, *last}, key=lambda it: (-runner.paper_minutes(it), it))
+    lanes = list(filter(None, [attacking, *([notebook] for notebook in others)]))
+    drifted = runner.run_lanes(lanes, run_one, jobs) + sum(map(run_one, last))
     print(f"Notebooks, figures and tables are in {folder}")
     if args.verify:
         print(f"{drifted:,} recorded values drifted." if drifted else "No recorded value drifted.")

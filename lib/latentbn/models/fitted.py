@@ -16,7 +16,7 @@ from latentbn.errors import InputError, RejectedError, warn
 from latentbn.inputs.arrays import ALL, SCALE_SAMPLE_ROWS, Inputs, warn_if_rescaled
 from latentbn.inputs.parts import Packed
 from latentbn.models import earlier
-from latentbn.models.forms import InputsLike, ModelLike, as_model
+from latentbn.models.forms import InputsLike, ModelLike, as_model, tried
 from latentbn.models.heads import Head
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.models.protocol import Fingerprint, Layer, Model, Probe
@@ -46,11 +46,9 @@ class FittedToModel(ABC):
     _stamp: bytes | None = None
 
     def _begin_fit(self, x: Any, names: Any, least: int) -> tuple[Model, Inputs, list[Layer]]:
-        form = as_model(self.model, self.head, x)
-        inputs = form.inputs(x)
+        form, inputs = tried(self.model, x, self.head)
         if len(inputs) < least:
             raise InputError(f"Fitting needs at least {least} inputs, and should have hundreds.")
-        form = form.tried_on(inputs)
         layers = select_layers(form, inputs.shape, names)
         coarse = isinstance(form, RunnableModel) and form.rounds_coarsely()
         for message in filter(None, [raw_pixel_message(form, inputs), coarse and _TF32_NOTE]):

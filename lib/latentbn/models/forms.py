@@ -77,6 +77,12 @@ def as_model(model: Any, head: str | int | None = None, x: Any = None) -> Model:
     )
 
 
+def tried(model: Any, x: Any, head: str | int | None = None) -> tuple[Model, Inputs]:
+    """The model as a few of the inputs show it, and the inputs as it takes them."""
+    inputs = (form := as_model(model, head, x)).inputs(x)
+    return form.tried_on(inputs), inputs
+
+
 def runnable_form(model: Any, head: str | int | None = None) -> Any:
     """The form of a Keras model or a PyTorch module, for the attacks."""
     if getattr(model, "given", model) is None:
@@ -156,6 +162,7 @@ class HeldModel:
     identity: str
     model: Any = field(repr=False, compare=False)
     packages: tuple[str, ...] = ()  # those that run it
+    known_by: tuple[Any, ...] = field(default=(), repr=False, compare=False)  # for `difference`
 
     def load(self) -> Any:
         """The model as it was given."""
@@ -173,7 +180,7 @@ class HeldModel:
     def __reduce__(self) -> tuple[Any, ...]:
         # An error while Dask packs or unpacks a task would leave us waiting. One in a task returns.
         try:
-            return SentModel, (self.identity, cloudpickle.dumps(self.model))
+            return SentModel, (self.identity, cloudpickle.dumps((self.model, self.known_by)))
         except Exception as error:  # A model can hold anything.
             return SentModel, (self.identity, None, quoted(error))
 
@@ -200,7 +207,15 @@ class SentModel:
 
 
 Portable = PortableModel | HeldModel | SentModel
-_unpickled = lru_cache(maxsize=1)(pickle.loads)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(content: bytes) -> Any:
+    """A worker imports the model's code afresh, without what the user has changed in it since."""
+    model, known_by = pickle.loads(content)
+    if known_by and (difference := as_model(model).difference(*known_by)):
+        raise InputError(f"there, {difference}")
+    return model
 
 
 @lru_cache(maxsize=2)
@@ -226,10 +241,11 @@ def portable(model: Any, x: Any = None) -> Portable:
         if not Path(model).is_file():
             raise InputError(f"There is no model file {model}. Give a .keras or .h5 file.")
         return PortableModel(Path(model).read_bytes())
-    form = as_model(model, x=x)
-    inputs = form.inputs(x)
-    form = form.tried_on(inputs)
-    known_by = astuple(replace(form.fingerprint(inputs.shape), rows=None))
+    form, inputs = tried(model, x)
+    fingerprint, shape = form.fingerprint(inputs.shape), inputs.shape
+    values = astuple(replace(fingerprint, rows=None))
     if not isinstance(form, RunnableModel):
-        return HeldModel(digest(known_by), model)
-    return HeldModel(digest(known_by, form.response(inputs.shape)), model, form.packages)
+        return HeldModel(digest(values), model)
+    return HeldModel(
+        digest(values, form.response(shape)), model, form.packages, (fingerprint, shape)
+    )

@@ -13,7 +13,7 @@ import numpy as np
 
 from latentbn.errors import InputError, require_choice
 from latentbn.inputs.arrays import ALL, Inputs, spans
-from latentbn.models.forms import InputsLike, ModelLike, as_model
+from latentbn.models.forms import InputsLike, ModelLike, tried
 from latentbn.models.heads import Head
 from latentbn.models.layers import select_layers
 from latentbn.models.protocol import Model, Probe, Reader
@@ -220,9 +220,7 @@ def logits(model: ModelLike, x: InputsLike, *, head: str | int | None = None) ->
     >>> lb.logits(model, x).shape
     (200, 10)
     """
-    form = as_model(model, head, x)
-    inputs = form.inputs(x)
-    form = form.tried_on(inputs)
+    form, inputs = tried(model, x, head)
     return Tap(form, inputs.shape, [form.head(inputs.shape)]).read(inputs)[0]
 
 
@@ -256,9 +254,7 @@ def activations(
     (200, 200)
     """
     require_choice("pooling", pooling, (None, "mean"))
-    form = as_model(model, x=x)
-    inputs = form.inputs(x)
-    form = form.tried_on(inputs)
+    form, inputs = tried(model, x)
     chosen = select_layers(form, inputs.shape, layers)
     found = Tap(form, inputs.shape, [Probe(layer, pooling) for layer in chosen]).read(inputs)
     return {layer.name: rows for layer, rows in zip(chosen, found, strict=True)}

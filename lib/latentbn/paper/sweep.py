@@ -18,7 +18,7 @@ from latentbn.cache import Task, run_cached
 from latentbn.errors import InputError, require_choice, require_count, warn
 from latentbn.inputs.arrays import Inputs, spans
 from latentbn.models.fitted import fitting_rows
-from latentbn.models.forms import InputsLike, ModelLike, Portable, as_model, portable
+from latentbn.models.forms import InputsLike, ModelLike, Portable, portable, tried
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.models.protocol import Probe
 from latentbn.models.tap import activations
@@ -89,9 +89,7 @@ def _fit_draw(model: Portable, x: Any, plan: dict[str, Any], seed: int) -> Array
 
 
 def _read_features(model: Portable, x: Any, plan: dict[str, Any], draws: list[Draw]) -> Arrays:
-    form = as_model(model.load(), x=x)
-    inputs, kinds = form.inputs(x), plan["extractions"]
-    form = form.tried_on(inputs)
+    (form, inputs), kinds = tried(model.load(), x), plan["extractions"]
     grid = list(product(draws, kinds, enumerate(select_layers(form, inputs.shape, plan["layers"]))))
     extractors = [extract.extractor_from(d.arrays, f"{kind}.{i}.") for d, kind, (i, _) in grid]
     probes = [Probe(layer, plan["pooling"]) for *_, (_, layer) in grid]
@@ -133,9 +131,8 @@ class Grid:
             ).check_settings()
         require_count("runs", runs)
         require_count("seed", seed, 0)
-        self._form = as_model(self.model.load(), x=x_fit)
-        self._fitting = inputs = self._form.inputs(x_fit)
-        self._form = self._form.tried_on(inputs)
+        self._form, inputs = tried(self.model.load(), x_fit)
+        self._fitting = inputs
         if n_fit is None:  # Runs on the same inputs would agree, and their intervals mean nothing.
             n_fit = min(MAX_FITTED, len(inputs) if runs == 1 else 2 * len(inputs) // 3)
         require_count("n_fit, the inputs that a run draws,", n_fit, 2, len(inputs))
@@ -146,6 +143,9 @@ class Grid:
                 f"The activations of {n_fit:,} inputs would not fit in the memory budget. Pass "
                 f'n_fit={len(most)} or less, or pooling="mean".'
             )
+        # A draw holds the activations, a copy of them, and their kernel.
+        width = sum(layer.width(pooling) for layer in chosen) + extract.N_LANDMARKS
+        self._fitting_bytes = 2 * 4 * n_fit * width
         if message := raw_pixel_message(self._form, inputs):
             warn(message)
         self.plan: dict[str, Any] = {"layers": [layer.name for layer in chosen], "pooling": pooling}
@@ -165,7 +165,7 @@ class Grid:
             Task("extractors", _fit_draw, (self.model, self.fitting_inputs(run), self.plan, seed))
             for run, seed in enumerate(self._seeds)
         ]
-        results = run_cached(tasks, f"{self.dataset} extractors")
+        results = run_cached(tasks, f"{self.dataset} extractors", self._fitting_bytes)
         return [Draw(t.entry().stem, arrays) for t, arrays in zip(tasks, results, strict=True)]
 
     def checked(self, x: Any, paired: bool = False) -> Any:
@@ -260,8 +260,8 @@ def sweep(
 ) -> pd.DataFrame:
     """The table behind Figures 6 to 12: how far attacks move the inputs' probabilities.
 
-    Every combination of the settings is an abstraction. Attacks and features are cached, and their
-    work runs through joblib.
+    Every combination of the settings is an abstraction. Attacks and features are cached, and long
+    work is shared among the cores.
 
     Parameters
     ----------

@@ -76,12 +76,12 @@ def _our_metadata(notebook: Path) -> dict[str, Any]:
 
 
 def paper_minutes(notebook: Path) -> int:
-    """Roughly how long the notebook takes under `paper` on two cores, with the attacks cached."""
+    """Roughly the CPU time that the notebook takes under `paper`, with the attacks cached."""
     return _our_metadata(notebook).get("paper_minutes", 1)
 
 
 def runs_alone(notebook: Path) -> bool:
-    """Whether, under `paper`, it reads what the others write back."""
+    """Whether it reads what the others write back, and so must wait for them."""
     return _our_metadata(notebook).get("runs_alone", False)
 
 
@@ -184,7 +184,7 @@ def run_lanes(lanes: list[list[Path]], run: Callable[[Path], int], jobs: int) ->
     """
     if (jobs := min(jobs, len(lanes))) <= 1:
         return sum(map(run, sorted(chain(*lanes))))
-    stopped, not_kernels = Event(), set(psutil.Process().children())
+    stopped, not_ours = Event(), set(psutil.Process().children(recursive=True))
 
     def in_turn(lane: list[Path]) -> int:
         return sum(map(run, takewhile(lambda _: not stopped.is_set(), lane)))
@@ -202,7 +202,7 @@ def run_lanes(lanes: list[list[Path]], run: Callable[[Path], int], jobs: int) ->
             stopped.set()
             logging.disable()  # Papermill would report each kernel that we stop as a fault.
             while wait(running, timeout=0.1).not_done:
-                for kernel in set(psutil.Process().children()) - not_kernels:
+                for kernel_or_worker in set(psutil.Process().children(recursive=True)) - not_ours:
                     with suppress(psutil.NoSuchProcess):
-                        kernel.kill()
+                        kernel_or_worker.kill()
             logging.disable(logging.NOTSET)

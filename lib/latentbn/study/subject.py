@@ -12,7 +12,7 @@ from latentbn.attacks.cached import attack_plan
 from latentbn.drawing import DATASET_TITLES
 from latentbn.errors import InputError, require_count
 from latentbn.inputs.arrays import Inputs
-from latentbn.models.forms import Portable, as_model, call_code, names_code, portable
+from latentbn.models.forms import Portable, as_model, call_code, names_code, portable, tried
 from latentbn.models.layers import raw_pixel_message, select_layers
 from latentbn.paper.sweep import choices
 from latentbn.study.datasets import (
@@ -143,9 +143,8 @@ def _subject(run: Run, dataset: str) -> Subject:
         names = usual_layers if names is None and not given["model_file"] else names
         if not isinstance(names, str | list | tuple | None):
             raise InputError(f"layers must be a list of layer names, not {names!r}.")
-        inputs = (form := as_model(model)).inputs(x_train)
-        chosen = select_layers(form.tried_on(inputs), inputs.shape, names)
-        settings["layers"] = [layer.name for layer in chosen]
+        form, inputs = tried(model, x_train)
+        settings["layers"] = [layer.name for layer in select_layers(form, inputs.shape, names)]
     if "attacks" in given:
         bounds, span = given["clip_values"], [float(x_test.min()), float(x_test.max())]
         if bounds is None and not 0 <= span[0] <= span[1] <= 1:
