@@ -1,5 +1,6 @@
 """Sphinx's settings. Mathematics becomes MathML here, so a page loads nothing from elsewhere."""
 
+import re
 from importlib.metadata import version as version_of
 from typing import Any
 
@@ -23,7 +24,6 @@ default_role = "code"
 autodoc_default_options = {"members": True, "inherited-members": True}
 autodoc_mock_imports = ["art", "keras", "tensorflow"]  # They are slow to load.
 napoleon_use_ivar = True
-autodoc_preserve_defaults = True
 python_use_unqualified_type_names = True
 maximum_signature_line_length = 88
 toc_object_entries_show_parents = "hide"
@@ -34,6 +34,7 @@ html_js_files = ["tables.js"]
 html_math_renderer = "mathml"
 html_copy_source = html_show_copyright = html_use_index = False
 
+ARRAY_LIKE = re.compile(r"[~\w.]*Buffer \|.*?_NestedSequence\[[^][]*\bstr\b[^][]*\]")
 CONVERTER = LatexToMathML(allow_unreliable_rendering=True, fancy_error=False)
 
 
@@ -53,6 +54,13 @@ def skip_foreign(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> boo
     return None if home.startswith(project) else True
 
 
+def with_short_types(*about: Any) -> tuple[str | None, str | None]:
+    """Python keeps the long union behind NumPy's `ArrayLike`, and not its name."""
+    signature, result = (it and ARRAY_LIKE.sub("ArrayLike", it) for it in about[-2:])
+    return signature, result
+
+
 def setup(app: Sphinx) -> None:
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     app.connect("autodoc-skip-member", skip_foreign)
+    app.connect("autodoc-process-signature", with_short_types)

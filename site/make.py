@@ -14,20 +14,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import nbformat
 import pandas as pd
 import vl_convert
+from jupyterlab.commands import get_app_dir
 from sphinx.cmd.build import build_main
 
 import latentbn as lb
 from latentbn import svm
-from latentbn.study.explorers import MEDIA_TYPE
-from latentbn.study.notebook import figure_text
+from latentbn.study.notebook import MEDIA_TYPE, figure_text
 
 ROOT = Path(__file__).parents[1]
 ROOT_FILES = [
-    "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "LICENSE",
+    "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "FORMATS.md", "LICENSE",
     "CITATION.cff", "environment.yml", "pyproject.toml",
 ]  # fmt: skip
 GALLERY = {
@@ -50,7 +51,7 @@ RESULTS = [  # what public calls return
     "report.checking.Check", "monitor.accuracy.Estimate", "monitor.comparison.Comparison",
     "monitor.monitor.BatchTest", "svm.ranking.rank.Ranking",
 ]  # fmt: skip
-GITHUB = "https://github.com/"
+GITHUB, CONCLUSION = "https://github.com/", "## What was found"
 Pictures = dict[str, Path]
 
 
@@ -73,15 +74,20 @@ def how_to_run(notebook: Path, repository: Repository | None) -> str:
     """A box with the notebook's file, and the commands that run it."""
     links = f"{{download}}`Download this notebook <{notebook.name}>`"
     install = '`pip install ".[lab]"` in a copy of the project'
+    colab = ""
     if repository:
         links += f" · {repository.links(f'notebooks/{notebook.name}')}"
         package = f"latentbn[lab] @ git+{GITHUB}{repository.name}@{repository.ref}"
-        install = f'`pip install "{package}"` (on Colab, in a first cell, with `%` before it)'
+        install = f'`pip install "{package}"`'
+        colab = (
+            " On Colab, put that command into a first cell with `%` before it, run it, and choose "
+            "*Restart session* before you run the rest."
+        )
     return fenced(
         "{container} run-it",
         f"{links}\n\nTo run it, use {install}, and then `jupyter lab {notebook.name}` in any "
         "folder. That runs the small `quick` profile. The outputs below are from the full-size "
-        "one, `paper`.",
+        f"one, `paper`.{colab}",
     )
 
 
@@ -89,8 +95,8 @@ def fenced(kind: str, text: str) -> str:
     return f"``````{kind}\n{text}\n``````"
 
 
-def scrolling(table: str, style: str = "") -> str:
-    """An HTML table that scrolls sideways, and in which only long cells wrap."""
+def table_block(table: str, style: str = "") -> str:
+    """An HTML table in which only long cells wrap. `tables.js` makes one fit that is too wide."""
     table = re.sub(r"<td>([^<]{41,})</td>", r'<td><span class="long">\1</span></td>', table)
     return fenced("{raw} html", f'<div class="output {style}" tabindex="0">{table}</div>')
 
@@ -105,31 +111,56 @@ def explorer(chart: dict[str, object]) -> str:
     )
 
 
+def shown(notebook: Path, number: int, outputs: list[Any], pictures: Pictures) -> Iterator[str]:
+    """A cell's outputs. Its pictures are written beside the notebook, and named ones are noted."""
+    for place, output in enumerate(outputs):
+        data = output.get("data", {})
+        if kind := next((k for k in ("image/png", "image/jpeg") if k in data), None):
+            file = notebook.with_name(f"{notebook.stem}-{number}-{place}.{Path(kind).name}")
+            file.write_bytes(base64.b64decode(data[kind]))
+            name = output.metadata.get("figure", "figure")
+            if name in GALLERY and pictures.setdefault(name, file) == file:
+                yield f"({name})="
+            width = output.metadata.get(kind, {}).get("width", "100%")
+            text = figure_text(notebook.stem, name) or name
+            yield fenced(f"{{image}} {file.name}", f":alt: {text}\n:width: {width}")
+            if MEDIA_TYPE in data:
+                yield explorer(data[MEDIA_TYPE])
+        elif "text/markdown" in data:
+            yield data["text/markdown"]
+        elif "text/html" in data:
+            yield table_block(data["text/html"])
+        else:
+            yield fenced("text", data.get("text/plain") or output.get("text", ""))
+
+
+def folded(title: str, *sources: str) -> Iterator[str]:
+    yield fenced("{raw} html", f"<details><summary>{title}</summary>")
+    yield from (fenced("python", source) for source in sources)
+    yield fenced("{raw} html", "</details>")
+
+
 def blocks(notebook: Path, pictures: Pictures, repository: Repository | None) -> Iterator[str]:
-    """A notebook as Markdown. Its pictures are written beside it, and named ones are noted."""
+    """A notebook as Markdown. Code that prints a finding is folded away, after that finding."""
+    is_conclusion, concluding = False, list[str]()
     for number, cell in enumerate(nbformat.read(notebook, 4).cells):
-        yield cell.source if cell.cell_type == "markdown" else fenced("python", cell.source)
+        outputs = list(shown(notebook, number, cell.get("outputs", []), pictures))
+        if cell.cell_type == "markdown":
+            is_conclusion |= CONCLUSION in cell.source
+            yield cell.source
+        elif is_conclusion:
+            yield from outputs
+            concluding.append(cell.source)
+        elif re.match(r"(import|from) ", cell.source):
+            yield from (*folded("Imports and set-up", cell.source), *outputs)
+        elif outputs and re.search(r"run\.say\(|verdict", cell.source):
+            yield from (*outputs, *folded("The code behind this", cell.source))
+        else:
+            yield from (fenced("python", cell.source), *outputs)
         if number == 0:
             yield how_to_run(notebook, repository)
-        for place, output in enumerate(cell.get("outputs", [])):
-            data = output.get("data", {})
-            if kind := next((k for k in ("image/png", "image/jpeg") if k in data), None):
-                file = notebook.with_name(f"{notebook.stem}-{number}-{place}.{Path(kind).name}")
-                file.write_bytes(base64.b64decode(data[kind]))
-                name = output.metadata.get("figure", "figure")
-                if name in GALLERY and pictures.setdefault(name, file) == file:
-                    yield f"({name})="
-                width = output.metadata.get(kind, {}).get("width", "100%")
-                text = figure_text(notebook.stem, name) or name
-                yield fenced(f"{{image}} {file.name}", f":alt: {text}\n:width: {width}")
-                if MEDIA_TYPE in data:
-                    yield explorer(data[MEDIA_TYPE])
-            elif "text/markdown" in data:
-                yield data["text/markdown"]
-            elif "text/html" in data:
-                yield scrolling(data["text/html"])
-            else:
-                yield fenced("text", data.get("text/plain") or output.get("text", ""))
+    if concluding:
+        yield from folded("The code behind these findings", *concluding)
 
 
 def write(page: Path, *parts: str) -> None:
@@ -164,12 +195,14 @@ def gallery(pictures: Pictures) -> list[str]:
     ]
 
 
-def reference() -> list[str]:
-    """Every public name, from its docstring."""
+def reference(summary: str) -> list[str]:
+    """The API page: its summary, whose names become links, and then each name's docstring."""
     names = [*lb.__all__, *(f"svm.{n}" for n in svm.__all__ if n not in lb.__all__), *RESULTS]
     kinds = {name: "class" if name.split(".")[-1][0].isupper() else "function" for name in names}
     entries = [f".. auto{kind}:: latentbn.{name}" for name, kind in kinds.items()]
-    return ["## Every name", fenced("{eval-rst}", "\n".join(entries))]
+    for name in names:
+        summary = summary.replace(f"`{name.split('.')[-1]}`", f"{{py:obj}}`~latentbn.{name}`")
+    return [summary, "## Every name", fenced("{eval-rst}", "\n".join(entries))]
 
 
 def reading_order(readme: str) -> dict[str, list[str]]:
@@ -188,7 +221,7 @@ def scorecard(source: Path) -> list[str]:
         "Each published number stands beside ours. "
         "[Notebook 10](notebooks/10_scorecard.md) makes the table and defines the verdicts, and "
         "[the gallery](gallery.md) has our version of each figure.",
-        scrolling(html, "scorecard"),
+        table_block(html, "scorecard"),
     ]
 
 
@@ -201,13 +234,21 @@ def front_page(source: Path) -> list[str]:
     menu = {
         "Results": ["Findings and scorecard <self>", "gallery"],
         **reading_order(readme),
-        "Manual": [*docs, "data/README", "CHANGELOG", "CONTRIBUTING"],
+        "Manual": [*docs, "data/README", "CHANGELOG", "CONTRIBUTING", "FORMATS"],
     }
     trees = [
         fenced("{toctree}", f":caption: {title}\n:hidden:\n\n" + "\n".join(entries))
         for title, entries in menu.items()
     ]
     return [*sections, *scorecard(source), last, *trees]
+
+
+def chart_licences() -> list[str]:
+    """Those of the charts' scripts, whose bundle has none. JupyterLab ships the same packages."""
+    listed = json.loads(Path(get_app_dir(), "static", "third-party-licenses.json").read_bytes())
+    bundled = ("vega", "d3-", "delaunator", "internmap", "robust-predicates", "topojson")
+    own = [it for it in listed["packages"] if it["name"].startswith(bundled)]
+    return ["# {name}: {licenseId}\n\n{extractedText}".format(**it) for it in own]
 
 
 def render(source: Path, out: Path) -> int:
@@ -227,14 +268,16 @@ def build(root: Path, out: Path, repository: Repository | None = None) -> int:
         for file in ROOT_FILES:
             shutil.copy(root / file, source)
         write(source / "gallery.md", *gallery(convert_notebooks(source, repository)))
-        write(api := source / "docs" / "api.md", api.read_text(encoding="utf-8"), *reference())
+        write(api := source / "docs" / "api.md", *reference(api.read_text(encoding="utf-8")))
         write(source / "README.md", *front_page(source))
         if status := render(source, out):
             return status
     shutil.copy(out / "README.html", out / "index.html")
     # In a function, so that the bundle's short names do not clash with those of Sphinx's scripts.
     bundle = vl_convert.javascript_bundle(vl_version="5.21")
-    write(out / "_static" / "vega.js", "(() => {", bundle, "})();")
+    notice = "/*! Vega, Vega-Lite, Vega-Embed and D3. See vega-licences.txt. */"
+    write(out / "_static" / "vega.js", notice, "(() => {", bundle, "})();")
+    write(out / "_static" / "vega-licences.txt", *chart_licences())
     print(f"Open {out / 'index.html'}")
     return 0
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,6 +42,20 @@ def test_a_notebook_becomes_a_page_with_its_links_mathematics_and_figures(tmp_pa
     for part in 'href="../README.html#home"', "<mfrac>", 'id="figure-01"', '.jpeg"':
         assert part in page
     assert 'src="http' not in page
+
+
+def test_a_finding_comes_before_the_code_that_prints_it(tmp_path):
+    said = [new_output("display_data", {"text/markdown": "It holds."})]
+    cells = [new_code_cell("x = 1"), new_code_cell("run.say(x)", outputs=said)]
+    cells += [new_markdown_cell("## What was found"), new_code_cell("words = x", outputs=said)]
+    nbformat.write(new_notebook(cells=cells), tmp_path / "01.ipynb")
+    page = "".join(SITE.blocks(tmp_path / "01.ipynb", {}, None))
+    found = re.findall(r"x = 1|It holds|</?details|run\.say|words =", page)
+    folded = ["It holds", "<details", "{}", "</details"]
+    assert found == [
+        "x = 1",
+        *(it.format(code) for code in ("run.say", "words =") for it in folded),
+    ]
 
 
 def test_a_page_offers_its_notebook_and_links_elsewhere_only_given_a_repository(tmp_path):

@@ -7,7 +7,11 @@ for (const script of document.querySelectorAll("script.explorer:not([data-drawn]
   const description = (still.querySelector("img") || still).alt;
   const chart = { ...JSON.parse(script.textContent), width: "container", padding: 12, description };
   vegaEmbed(place, chart, { actions: false, renderer: "svg" }).then(
-    () => still.remove(),
+    () => {
+      still.remove();
+      // Or after Back, the browser would restore the reader's choices without telling the chart.
+      for (const control of place.querySelectorAll("select, input")) control.autocomplete = "off";
+    },
     () => place.remove(),
   );
 }

@@ -1,5 +1,5 @@
-// On a narrow screen, a table that does not fit is shown as a card per row, so that no column is lost.
-const NARROW = matchMedia("(max-width: 67em)");
+// A table that does not fit first wraps its cells, and failing that becomes a card per row.
+// So no column is ever out of view.
 
 // The rows as a full grid, in which a merged cell stands in every place that it covers.
 function grid(rows) {
@@ -26,12 +26,13 @@ function cards(table) {
   const copy = (cell) => cell.cloneNode(true).childNodes;
   const rows = grid(table.tBodies[0].rows).map((row) => {
     const nTitles = Math.max(row.findIndex((cell) => cell.tagName === "TD"), 1);
-    const titles = row.slice(0, nTitles).flatMap((cell) => [" · ", ...copy(cell)]).slice(1);
-    const fields = row.map((cell, c) => {
-      const label = heads.map((head) => text(head[c])).filter(Boolean).join(", ");
-      return c >= nTitles && text(cell) && element("div", "", element("small", "", label), ...copy(cell));
-    });
-    return element("section", "", element("b", "", ...titles), element("div", "fields", ...fields.filter(Boolean)));
+    const field = (cell, c, labels) => {
+      const label = labels.map((head) => text(head[c])).filter(Boolean).join(", ");
+      return text(cell) && element("div", c < nTitles ? "title" : "", element("small", "", label), ...copy(cell));
+    };
+    // The last row of the head names the row labels.
+    const fields = row.map((cell, c) => field(cell, c, c < nTitles ? heads.slice(-1) : heads));
+    return element("section", "", ...fields.filter(Boolean));
   });
   return element("div", "cards", ...rows);
 }
@@ -41,9 +42,11 @@ function fitTables() {
     const box = table.closest(".output, .table-wrapper");
     if (!box) continue;
     table.parentElement.querySelector(".cards")?.remove();
-    table.style.display = "";
-    if (NARROW.matches && box.scrollWidth > box.clientWidth + 1) {
-      table.style.display = "none";
+    table.classList.remove("wrapped", "replaced");
+    const overflows = () => table.getBoundingClientRect().right > box.getBoundingClientRect().right;
+    if (overflows()) table.classList.add("wrapped");
+    if (overflows()) {
+      table.classList.add("replaced");
       table.after(cards(table));
     }
   }
