@@ -70,3 +70,8 @@ def test_every_option_is_in_the_command_reference():
     for command in build_parser()._subparsers._group_actions[0].choices.values():
         for option in re.findall(r"\[(--?[a-z-]+)", command.format_usage()):
             assert option in reference or option == "-h"
+
+
+def test_the_manual_is_short():
+    words = [word for page in ROOT.glob("docs/*.md") for word in page.read_bytes().split()]
+    assert len(words) <= 13_000

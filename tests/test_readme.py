@@ -54,7 +54,7 @@ def other_networks():
     assert abs(found["agreement"]["the paper's weight"]) < 0.1
     assert found["verdicts"]["Ours: information follows the decision"] == "holds in part"
     assert "not supported" in results(11)["verdicts"].values()
-    yield f"no support. On [{found['networks_accuracy']['rows']} other networks"
+    yield f"rests on](notebooks/11_what_the_weights_measure.ipynb).** On [{found['networks_accuracy']['rows']} other networks"
     assert set(results(14)["outcomes"].values()) == {"a win", "a tie"}
     assert found["leads"]["single images"] < 0 < found["leads"]["batches of 20"]
     yield "it leads or ties on batches. On single inputs, it loses"
@@ -93,7 +93,7 @@ def test_it_holds_no_other_number(phrases):
 
 
 def test_it_is_short():
-    assert len(README.split()) <= 700
+    assert len(README.split()) <= 650
 
 
 def test_each_notebook_ends_with_a_link_to_the_next_in_the_readmes_order():
