@@ -25,7 +25,7 @@ def measure(tiny: bool) -> dict[str, pd.DataFrame]:
     import own_work
     from attack_runs import attack_runs
 
-    n_fit, n_score, n_many, rounds = (200, 30, 1_000, 1) if tiny else (20_000, 10_000, 600_000, 5)
+    n_fit, n_score, n_many, rounds = (200, 30, 1_000, 1) if tiny else (20_000, 10_000, 300_000, 5)
     return {
         "forward": own_work.beside_forward_pass(n_fit, n_score, rounds),
         "foolbox": attack_runs(2, 1, n_settings=1) if tiny else attack_runs(192, 3),

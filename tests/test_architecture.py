@@ -22,7 +22,7 @@ FRONTS = [*ADAPTERS, *SUBJECTS, "report", "study", "cli"]
 # What each part may import. A subject sees no other subject unless it is named above.
 ALLOWED = {name: FRONTS[: place + 1] for place, name in enumerate(FRONTS)}
 ALLOWED |= {name: [*ADAPTERS, name, *others] for name, others in SUBJECTS.items()}
-FORMULAS = ["extraction", "intervals", "network", "distances", "weights"]
+FORMULAS = ["extraction", "intervals", "network", "distances"]
 HOMES = {
     "tensorflow": "models/keras",
     "keras": "models/keras",

@@ -12,13 +12,13 @@ from .decisions.importance import (
 from .decisions.network import DecisionNetwork as DecisionNetwork
 from .errors import InputError as InputError, LatentbnWarning as LatentbnWarning
 from .inputs.files import load_inputs as load_inputs
-from .models.keras.loading import load_model as load_model
+from .models.keras.files import load_model as load_model
 from .models.saved_activations import Activations as Activations
 from .models.tap import activations as activations, logits as logits
 from .monitor.monitor import Monitor as Monitor
 from .paper.abstraction import Abstraction as Abstraction
 from .paper.coverage import coverage as coverage, uncovered as uncovered
-from .paper.distances import distances as distances
+from .paper.distances import distances as distances, weights as weights
 from .paper.network import LayeredNetwork as LayeredNetwork
 from .paper.pairwise import pairwise as pairwise
 from .paper.sensitivity import (
@@ -28,7 +28,6 @@ from .paper.sensitivity import (
 )
 from .paper.shift_figures import plot_shift as plot_shift
 from .paper.sweep import sweep as sweep
-from .paper.weights import weights as weights
 from .report.analyzing import analyze as analyze
 from .report.checking import check as check
 from .svm import (

@@ -3,7 +3,7 @@
 import logging
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,22 +112,3 @@ def input_grid(
     for ax, heading in zip(axes[0], headings, strict=False):
         ax.set_title(f"{heading}\n{ax.get_title()}".rstrip(), size=8, pad=2, parse_math=False)
     return figure
-
-
-def extreme_inputs(
-    take: Callable[[np.ndarray], np.ndarray],
-    features: np.ndarray,
-    labels: Sequence[str],
-    count: int = 5,
-    names: Sequence[str] | None = None,
-) -> Figure:
-    """Per feature, the `count` inputs that drive it lowest and the `count` that drive it highest.
-
-    `take` returns the inputs with the given row numbers.
-    """
-    count = min(count, len(features) // 2)
-    order = np.argsort(features, axis=0, kind="stable")
-    picks = dict(zip(labels, np.vstack([order[:count], order[-count:]]).T, strict=True))
-    titles = {k: [names[i][-12:] for i in rows] for k, rows in picks.items()} if names else None
-    headings = ["lowest", *["low"] * (count - 1), *["high"] * (count - 1), "highest"]
-    return input_grid({label: take(rows) for label, rows in picks.items()}, titles, headings)

@@ -10,7 +10,7 @@ import pytest
 import latentbn as lb
 from latentbn.inputs.arrays import Inputs
 from latentbn.inputs.labels import class_numbers, require_fit
-from latentbn.models.declared import Declared
+from latentbn.models.protocol import Declared
 from latentbn.models.saved_activations import ActivationsModel
 from latentbn.report.sources import labelled
 

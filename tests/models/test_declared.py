@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import latentbn as lb
-from latentbn.models.declared import Declared, declared_by
 from latentbn.models.forms import as_model
+from latentbn.models.protocol import Declared, declared_by
 from latentbn.report.sources import open_inputs
 
 

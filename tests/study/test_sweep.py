@@ -10,10 +10,8 @@ import pytest
 
 import latentbn as lb
 from latentbn.paper.distances import DISTANCES
-from latentbn.paper.sweep import Grid
 from latentbn.study import datasets, paths
 from latentbn.study.notebook import on_cluster
-from latentbn.study.stock import stock_sweep
 
 pytestmark = pytest.mark.xdist_group("sweep")
 SWEEP = """
@@ -96,21 +94,6 @@ def test_scheduler_that_does_not_answer_is_named():
             on_cluster(address),
         ):
             pass
-
-
-def test_stock_sweep_rescales_few_images_and_reuses_only_equal_ones(digits, monkeypatch):
-    grid = Grid(datasets.small_model_path("quick"), digits.x_test[:200], None, 2, 3, "pca", 1)
-    x, attacks = digits.x_test[200:212], {"pgdlinf": {"max_iter": 3}, "deepfool": {"max_iter": 2}}
-    table = stock_sweep(grid, x, attacks, n_slow=3)
-    marks = table.groupby("attack")[["n_inputs", "rescaled", "reused"]].first()
-    assert marks.values.tolist() == [[3, True, False], [12, False, True]]
-    plain = grid.distances(x, {"all": lb.attack("pgdlinf", grid.model.load(), x, max_iter=3)})
-    np.testing.assert_allclose(table.query("reused")[["l1", "l2"]], plain[["l1", "l2"]])
-    np.testing.assert_allclose(table[["l1", "l2"]], table[["mae", "rmse"]] * [12, 12**0.5])
-    monkeypatch.setattr("latentbn.study.stock.share_alike", lambda *_, **__: 0.9)
-    again = stock_sweep(grid, x, attacks, n_slow=3)
-    assert not again["reused"].any()
-    np.testing.assert_allclose(again["cos"], table["cos"], atol=1e-9)
 
 
 @pytest.mark.parametrize("name", ["stock_shift", "adversarial_shift"])

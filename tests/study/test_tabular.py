@@ -7,8 +7,6 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
-from sklearn.datasets import load_breast_cancer
-from sklearn.feature_selection import f_classif
 
 from latentbn.errors import InputError
 from latentbn.study import tables
@@ -83,12 +81,3 @@ def test_gzipped_files_need_no_download_and_a_damaged_one_is_named(offer, tmp_pa
     with pytest.raises(InputError, match=r"arcene_valid\.data\.gz is damaged"):
         tables.load_challenge("arcene")
     assert damaged.exists()
-
-
-def test_quick_table_hides_the_real_columns_among_noise():
-    data = tables.load_table("quick")
-    x = np.r_[data.x_train, data.x_valid]
-    real = load_breast_cancer().data
-    assert np.sort(x[:, data.is_true].sum(axis=0)) == pytest.approx(np.sort(real.sum(axis=0)))
-    assert 5 < data.is_true[:30].sum() < 25
-    assert f_classif(data.x_train[:, ~data.is_true], data.y_train)[1].min() > 1e-4

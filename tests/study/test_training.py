@@ -3,13 +3,13 @@ import pytest
 
 import latentbn as lb
 from latentbn.study import datasets
-from latentbn.study.records import training_record
 from latentbn.study.training import (
     Recipe,
     augment,
     build_cnn,
     fold_normalisation,
     train_cnn,
+    training_record,
 )
 
 

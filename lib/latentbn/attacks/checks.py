@@ -10,8 +10,8 @@ from latentbn.attacks import SETTINGS
 from latentbn.errors import InputError, require_count, warn
 from latentbn.inputs.bounds import Bounds, per_value
 from latentbn.inputs.parts import Packed, as_array
-from latentbn.models.responses import gradient_on
 from latentbn.models.runnable import RunnableModel
+from latentbn.models.trial import gradient_on
 
 # The default sizes are for a range of 1. They still mean something for one this many times off.
 RANGE_TOLERANCE = 4

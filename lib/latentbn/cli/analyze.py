@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from latentbn.cli.reading import (
+from latentbn.cli import (
     DATA_HELP,
     MODEL_HELP,
     TOKENIZER_HELP,

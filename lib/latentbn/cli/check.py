@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from latentbn.atomic import OwnFiles, checksum
-from latentbn.cli.reading import (
+from latentbn.cli import (
     DATA_HELP,
     MODEL_HELP,
     TOKENIZER_HELP,

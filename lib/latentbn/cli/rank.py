@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from latentbn.atomic import atomic_path, clear_leftovers, require_output_file, write_text
+from latentbn.cli import add_table_arguments, python_options
 from latentbn.cli.main import with_flags
-from latentbn.cli.reading import add_table_arguments, python_options
 from latentbn.errors import InputError
 
 PLOT_FORMATS = (".png", ".pdf", ".svg")

@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from latentbn.study.records import train_model
+    from latentbn.study.training import train_model
 
     print(f"Saved {train_model(args.dataset, args.out, args.seed)} and its training record")
     return 0

@@ -15,9 +15,9 @@ from latentbn.models.heads import Head, require_decisions
 from latentbn.models.runnable import RunnableModel
 from latentbn.models.tap import Tap, batch_size
 from latentbn.paper.abstraction import Abstraction
+from latentbn.paper.distances import weights
 from latentbn.paper.extraction import LinearExtractor
 from latentbn.paper.sensitivity import sensitivity
-from latentbn.paper.weights import weights
 from latentbn.progress import progress
 from latentbn.svm import BayesianSVC
 

@@ -452,8 +452,10 @@ class DecisionNetwork(LatentFeatures):
 
         Parameters
         ----------
-        layer, component
-            The name of the layer, and the number of its feature, from 0.
+        layer
+            The name of the layer.
+        component
+            The number of its feature, from 0.
 
         Returns
         -------

@@ -14,7 +14,8 @@ from latentbn.inputs.arrays import Inputs, PerChannel, Shape, as_inputs
 from latentbn.inputs.images import IMAGE_SUFFIXES, has_channels_first, printable, read_images
 from latentbn.inputs.numpy_files import map_npy, npz_keys, open_arrays, read_npz, split_key
 from latentbn.inputs.parts import LABEL_NAMES, Packed, Slots
-from latentbn.inputs.tables import feature_columns, find_column, read_table
+from latentbn.inputs.tables import read_table
+from latentbn.inputs.tables.cells import feature_columns, find_column
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".tab"}
 
@@ -149,17 +150,24 @@ def load_inputs(
         `.npy`, `.npz`, `FILE.npz:KEY`, a CSV, or a folder of PNG or JPEG files.
     shape
         The shape of one input of the model.
-    scale, offset
-        Values become `value * scale + offset`. Each is one number, or one per channel.
+    scale
+        A factor for the values: one number, or one per channel.
+    offset
+        What is added after that: one number, or one per channel.
     resize
         Bring images to `shape`.
     columns
         For a table: the names of the feature columns, in the model's order.
-    ignore, keep
-        Columns to leave out, and columns to use though they look like IDs or labels.
-    decimal, header, encoding
-        Settle what is otherwise detected: "." or ",", whether the first row holds names, and the
-        text's encoding.
+    ignore
+        Columns to leave out.
+    keep
+        Columns to use though they look like IDs or labels.
+    decimal
+        A table's decimal mark, "." or ",". None detects it.
+    header
+        Whether a table's first row holds names. None detects it.
+    encoding
+        That of a table's text. None detects it.
     keep_gaps
         Let a table's empty cells become NaN, which `incomplete()` finds.
     slots

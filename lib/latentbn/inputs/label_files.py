@@ -14,9 +14,8 @@ from latentbn.errors import InputError, listed
 from latentbn.inputs.labels import Names, bare, cell_text
 from latentbn.inputs.numpy_files import map_npy, open_arrays, split_key
 from latentbn.inputs.parts import LABEL_NAMES
-from latentbn.inputs.tables import read_table
+from latentbn.inputs.tables import read_lines, read_table
 from latentbn.inputs.tables.cells import is_number
-from latentbn.inputs.tables.reader import read_lines
 
 # The columns of the table that `check` writes
 KEY, LABEL, ORDER = "input", "label", "label_order"

@@ -13,8 +13,7 @@ import numpy as np
 from latentbn.errors import InputError, warn
 from latentbn.models.layers import select_layers
 from latentbn.models.protocol import Fingerprint, Layer
-from latentbn.models.responses import relative
-from latentbn.models.trial import MADE_UP_ROWS, batch_axis, made_up_inputs
+from latentbn.models.trial import MADE_UP_ROWS, batch_axis, made_up_inputs, relative
 
 _FORMAT_1_SETTINGS = (
     "activation", "strides", "padding", "pool_size", "dilation_rate", "scale", "offset",

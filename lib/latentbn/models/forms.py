@@ -25,12 +25,11 @@ from typing_extensions import TypeAliasType
 
 from latentbn.errors import InputError
 from latentbn.inputs.arrays import Inputs
-from latentbn.models import responses
 from latentbn.models.heads import read_head
 from latentbn.models.protocol import Model, digest
 from latentbn.models.runnable import RunnableModel
 from latentbn.models.saved_activations import Activations, ActivationsModel
-from latentbn.models.trial import examples_of, quoted
+from latentbn.models.trial import examples_of, quoted, response_values
 from latentbn.process import claim_process
 
 
@@ -133,7 +132,7 @@ def open_model(model: Any) -> Any:
         return model
     if names_code(model):
         return call_code(model)
-    from latentbn.models.keras.loading import load_model
+    from latentbn.models.keras.files import load_model
 
     return load_model(Path(model))
 
@@ -174,7 +173,7 @@ class HeldModel:
         if isinstance(form, RunnableModel) and (own := examples_of(form.inputs(x))):
             for rows in own.rows, own.stand_ins:
                 with suppress(Exception):  # The task will say which row it rejects.
-                    found.append(responses.values(form.passes(own.shape, [rows])[0]))
+                    found.append(response_values(form.passes(own.shape, [rows])[0]))
         return found
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -221,7 +220,7 @@ def _unpickled(content: bytes) -> Any:
 @lru_cache(maxsize=2)
 def _load(model: PortableModel) -> Any:
     claim_process()
-    from latentbn.models.keras.loading import load_model
+    from latentbn.models.keras.files import load_model
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.keras"

@@ -14,7 +14,7 @@ from latentbn.errors import InputError, NoGradientError, RejectedError, warn
 from latentbn.inputs.arrays import ALL, GIVEN_ROWS, Inputs, Shape, as_inputs
 from latentbn.inputs.files import other_reading
 from latentbn.inputs.parts import Named, Packed, Slots, as_array
-from latentbn.models import earlier, responses, trial as trials
+from latentbn.models import earlier, trial as trials
 from latentbn.models.heads import Ending, Head
 from latentbn.models.layers import BATCH_FIRST
 from latentbn.models.protocol import Fingerprint, Layer, Model, Probe, Reader
@@ -294,8 +294,8 @@ class RunnableModel(Model):
         """A summary of its values, and one of its gradients, on the rows that it is tried on."""
         trial = self.trial(shape)
         untrusted = trial.larger.layers.keys() - trial.places.keys()
-        values = responses.values(trial.larger, self.output_number or 0, untrusted)
-        return values, responses.slopes(self, trial)
+        values = trials.response_values(trial.larger, self.output_number or 0, untrusted)
+        return values, trials.response_slopes(self, trial)
 
     def fingerprint(self, shape: tuple[int, ...]) -> Fingerprint:
         return self._fingerprint
@@ -490,7 +490,7 @@ class RunnableModel(Model):
         width, trial = sum(probe.matrix.shape[1] for probe in probes), self.trial(shape)
         reader = self.compiled(gradient, shape, (width,))
         if trial.shape == shape:
-            weights = responses.uneven_weights(len(trial.rows), width)
+            weights = trials.uneven_weights(len(trial.rows), width)
             if not np.nan_to_num(reader.call(trial.rows, weights)[0]).any():  # as after rounding
                 raise NoGradientError
         return reader

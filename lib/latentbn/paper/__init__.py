@@ -7,12 +7,11 @@
     Section 4.1   pairwise comparison, Table 2             pairwise.py
     Section 4.2   Algorithm 1, Table 1, their noise floor  sensitivity.py
                   the ten distances                        distances.py
-    Section 4.3   Equation 1, the weights                  weights.py
+    Section 4.3   Equation 1, the weights                  distances.py
     Section 5.2   the attacks' shift, over many settings   sweep.py
     Section 6     coverage                                 coverage.py
 
-    Figures 1 to 4                                         network_figures.py
-    Figure 5, and pictures of Table 2 and the weights      sensitivity_figures.py
+    Figures 1 to 5, and pictures of Table 2                figures.py
     Figures 6 to 12                                        shift_figures.py
 
 Activations become *features*, and features become interval numbers, called *codes*. Each formula

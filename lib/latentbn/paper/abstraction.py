@@ -69,8 +69,10 @@ class Abstraction(LatentFeatures):
     ----------
     layers_
         The names of the layers, in network order.
-    extractors_, cuts_
-        Each layer's extractor, and each feature's cut points.
+    extractors_
+        Each layer's extractor.
+    cuts_
+        Each feature's cut points.
     network_
         The `LayeredNetwork` over the intervals.
 
@@ -202,8 +204,10 @@ class Abstraction(LatentFeatures):
 
         Parameters
         ----------
-        layer, component
-            The name of the layer, and the number of its feature, from 0.
+        layer
+            The name of the layer.
+        component
+            The number of its feature, from 0.
 
         Returns
         -------

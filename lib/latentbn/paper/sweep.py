@@ -267,8 +267,10 @@ def sweep(
     ----------
     model
         As for `Abstraction`, or the path of a Keras file, or `file.py:function`.
-    x_fit, x_clean
-        The inputs to fit on, and those to attack.
+    x_fit
+        The inputs to fit on.
+    x_clean
+        The inputs to attack.
     attacks
         Names, or a dict from names to the settings of `attack`. None is all six, or none if
         `shifted` is given.
@@ -276,8 +278,10 @@ def sweep(
         Your own changed copies of `x_clean` by name, row for row.
     layers, n_features
         As for `Abstraction`.
-    n_intervals, extractions
-        One value or several.
+    n_intervals
+        Intervals per feature: one number or several.
+    extractions
+        Ways to find the features: one name or several.
     runs
         Run r draws its own rows of `x_fit`, and is fitted with `random_state=seed + r`.
     control

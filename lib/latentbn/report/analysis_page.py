@@ -13,7 +13,6 @@ from latentbn.decisions import classes
 from latentbn.decisions.classes import ClassProfile, class_accuracy, error_intervals
 from latentbn.decisions.importance import in_ranked_order, ranking_measure
 from latentbn.decisions.network import DecisionNetwork
-from latentbn.decisions.plots import importance_bars
 from latentbn.drawing import use_style
 from latentbn.errors import listed
 from latentbn.inputs.arrays import spans
@@ -21,8 +20,7 @@ from latentbn.inputs.images import channels_last
 from latentbn.models.tap import MAX_BATCH, Recording
 from latentbn.monitor.monitor import Monitor
 from latentbn.paper.abstraction import Abstraction
-from latentbn.paper.network_figures import network_drawing
-from latentbn.paper.sensitivity_figures import floor_bars, pairwise_heatmaps
+from latentbn.paper.figures import floor_bars, importance_bars, network_drawing, pairwise_heatmaps
 from latentbn.report.html import Painter, Tile, Words, embedded, examples_of, render, table_html
 
 N_COLUMNS, MAX_ERROR_ROWS, ERRORS_PER_CLASS = 5, 8, 6

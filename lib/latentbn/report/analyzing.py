@@ -237,10 +237,12 @@ def analyze(
         As for `Abstraction`.
     calibration
         Clean inputs that are new to the model, or their file. None holds out a quarter of `x`.
-    labels, calibration_labels
-        The true classes of `x` and of `calibration`, or their files. An unknown one is -1, NaN or
-        empty. With them, `check` can judge what a shift costs. Labels under which the model only
-        guesses are refused. `labels=False` ignores those that come with the inputs.
+    labels
+        The true classes of `x`, or their file. An unknown one is -1, NaN or empty. With them,
+        `check` can judge what a shift costs. Labels under which the model only guesses are
+        refused. False ignores those that come with the inputs.
+    calibration_labels
+        The true classes of `calibration`, in the same form.
     class_names
         In the model's order. None takes its `id2label`, or else the labels in sorted order.
     independent

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
-from latentbn.drawing import use_style
+from latentbn.drawing import PALETTE, panels, shared_legend, use_style
 from latentbn.monitor.input_summary import InputSummary
-from latentbn.monitor.plots import share_bars, timeline_figure
+from latentbn.paper.figures import network_drawing
 from latentbn.paper.intervals import encode
-from latentbn.paper.network_figures import network_drawing
 from latentbn.report.changes import Changes, feature_changes, p_text, value_text
 from latentbn.report.html import Painter, Words, embedded, examples_of, render, table_html
 
 N_EXAMPLES, N_FEATURE_EXAMPLES = 8, 4
 MAX_CLASSES, MAX_STATISTICS, MAX_FEATURES = 20, 8, 3
+BEFORE_AND_AFTER = ("0.7", PALETTE[0])
+MAX_LABEL = 18
 
 
 def _examples(
@@ -106,6 +108,57 @@ def _timeline(found: Changes) -> str | None:
     onsets = [spell.start for spell in found.gate.spells if spell.shifted]
     level = found.shift.alpha / 2 / len(windows)
     return embedded(timeline_figure(windows, level, onsets, found.gate.usual))
+
+
+def shortened(text: str) -> str:
+    """Text that fits a label, without its middle."""
+    return (
+        text if len(text) <= MAX_LABEL else f"{text[: MAX_LABEL // 2]}…{text[1 - MAX_LABEL // 2 :]}"
+    )
+
+
+def share_bars(shares: pd.DataFrame, title: str, xlabel: str) -> Figure:
+    """Two columns of shares, before and after, with a pair of bars per row."""
+    figure, (ax,) = panels((min(2.2 + 0.45 * len(shares), 7), 2.8))
+    places, names = np.arange(len(shares)), [shortened(str(name)) for name in shares.index]
+    for offset, name, colour in zip((-0.2, 0.2), shares, BEFORE_AND_AFTER, strict=True):
+        ax.bar(places + offset, 100 * shares[name], 0.4, color=colour, label=name, linewidth=0)
+    angle, side = (35, "right") if len(names) * max(map(len, names)) > 70 else (0, "center")
+    step = 1 + (len(names) - 1) // 20
+    ax.set_xticks(places[::step], names[::step], parse_math=False, rotation=angle, ha=side)
+    ax.set(xlabel=xlabel, ylabel="share (%)")
+    ax.set_title(title, parse_math=False)
+    ax.grid(False, axis="x")
+    shared_legend(figure, ax)
+    return figure
+
+
+def timeline_figure(
+    windows: pd.DataFrame, level: float, onsets: Sequence[int], usual: float | None
+) -> Figure:
+    """Each window's p-value and, if there is one, its estimated accuracy beside the `usual` one."""
+    n_panels, middles = 1 + ("accuracy" in windows), (windows["start"] + windows["stop"]) / 2
+    figure, axes = panels((5.2, 1.1 + 1.7 * n_panels), n_panels, sharex=True)
+    p_values, alarms = windows["p_value"].clip(lower=level / 100), windows["shifted"]
+    axes[0].plot(middles, p_values, ".-", color="0.55", label="window")
+    axes[0].plot(middles[alarms], p_values[alarms], "o", color=PALETTE[3], label="shift found")
+    axes[0].axhline(level, color=PALETTE[3], linestyle=":", label="alarm level")
+    axes[0].set(yscale="log", ylabel="p-value", ylim=(level / 300, 3))
+    if n_panels == 2:
+        value, low, high = (100 * windows[name] for name in ("accuracy", "low", "high"))
+        axes[1].plot(middles, value, ".-", label="estimate, with its range")
+        axes[1].vlines(middles, low, high, color=PALETTE[0], alpha=0.4)
+        if usual is not None:
+            axes[1].axhline(100 * usual, color="0.4", linestyle="-.", label="calibration inputs")
+        axes[1].set(ylabel="accuracy (%)")
+    for ax in axes if onsets else ():
+        heights, label = ax.get_xaxis_transform(), "onset" if ax is axes[0] else None
+        ax.vlines(onsets, 0, 1, "black", "--", transform=heights, label=label)
+    axes[-1].set(
+        xlabel="inputs, in their order", xlim=np.multiply([-0.02, 1], windows["stop"].max())
+    )
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, columnspacing=1)
+    return figure
 
 
 def render_check(found: Changes, lines: Sequence[str], network: Any, tokenizer: Any) -> str:

@@ -73,7 +73,7 @@ def _model_of(out: Path, copy: Path, manifest: Manifest, model: Any) -> Any:
             f"{out} was made from {manifest.form}, whose code is never stored or run. Pass it "
             "again: lb.check(folder, x_new, model=...), or latentbn check --model file.py:function."
         )
-    from latentbn.models.keras.loading import load_model  # Unlike open_model, it runs no code.
+    from latentbn.models.keras.files import load_model  # Unlike open_model, it runs no code.
 
     return load_model(copy / manifest.model)
 

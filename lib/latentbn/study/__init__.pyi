@@ -10,28 +10,18 @@ from .datasets import (
     small_model_path as small_model_path,
     split_test_set as split_test_set,
 )
-from .detection import (
-    CORRUPTIONS as CORRUPTIONS,
-    DESIGN_SHIFTS as DESIGN_SHIFTS,
-    FEWER_NODES as FEWER_NODES,
-    N_RESAMPLES as N_RESAMPLES,
-    TRIAL_SPLITS as TRIAL_SPLITS,
-    Detection as Detection,
-    Detectors as Detectors,
-    mean_auroc as mean_auroc,
-    trial_p_value as trial_p_value,
-    with_intervals as with_intervals,
-)
-from .explorers import floor_explorer as floor_explorer, shift_explorer as shift_explorer
+from .detection import CORRUPTIONS as CORRUPTIONS, Detectors as Detectors
 from .figures import (
+    dots as dots,
+    floor_explorer as floor_explorer,
     interval_dots as interval_dots,
     paired_probabilities as paired_probabilities,
+    shift_explorer as shift_explorer,
     verdict_intervals as verdict_intervals,
 )
 from .networks import (
     patch_at as patch_at,
     train_small as train_small,
-    untrained as untrained,
     with_patch as with_patch,
     write_example as write_example,
 )
@@ -40,6 +30,7 @@ from .published import (
     BY_CHANCE as BY_CHANCE,
     DEPARTING as DEPARTING,
     DIFFERS as DIFFERS,
+    PAPER_SETUP as PAPER_SETUP,
     REPEATS as REPEATS,
     REPRODUCED as REPRODUCED,
     UNJUDGED as UNJUDGED,
@@ -49,30 +40,25 @@ from .published import (
     paper_labels as paper_labels,
     published_table as published_table,
     rescaled as rescaled,
+    stock_images as stock_images,
     table_verdict as table_verdict,
     tallest_bars as tallest_bars,
     top_ticks as top_ticks,
     typical_factor as typical_factor,
 )
-from .records import (
-    train_model as train_model,
-    training_curves as training_curves,
-    training_record as training_record,
-)
-from .stock import (
-    PAPER_SETUP as PAPER_SETUP,
+from .subject import (
     fitting_images as fitting_images,
-    stock_images as stock_images,
-    stock_sweep as stock_sweep,
+    subject_of as subject_of,
+    subjects as subjects,
 )
-from .subject import subject_of as subject_of, subjects as subjects
 from .tables import (
     DRIVERS as DRIVERS,
     NOISE as NOISE,
+    LabelledTable as LabelledTable,
     churn_table as churn_table,
     load_challenge as load_challenge,
-    load_table as load_table,
 )
+from .training import train_model as train_model, training_record as training_record
 from .verdicts import (
     NAMED_SETTINGS as NAMED_SETTINGS,
     at_best as at_best,

@@ -1,4 +1,4 @@
-"""Figures that judge the paper: our values beside published ones, thresholds and controls."""
+"""Figures that judge the paper: values beside thresholds and controls, and two explorers."""
 
 import textwrap
 from collections.abc import Mapping
@@ -11,9 +11,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from latentbn.drawing import COLOURS, PALETTE, panels, shared_legend
+from latentbn.paper.distances import DISTANCES, fallbacks
+from latentbn.paper.shift_figures import prepared, whisker
+from latentbn.study.notebook import Chart
 from latentbn.study.verdicts import intervals
 
 _COLOURS = {True: PALETTE[0], False: PALETTE[3]}
+BLUE, ORANGE = PALETTE.as_hex()[:2]
+LEGEND = {"orient": "bottom", "direction": "vertical", "title": None, "labelLimit": 0}
 
 
 def _verdict_panel(ax: Axes, verdict: dict[str, Any]) -> None:
@@ -79,11 +84,17 @@ def interval_dots(values: pd.DataFrame, baseline: str | None = None) -> Figure:
 
     The index has the levels (colour, row, "run"). The row called `baseline` is shaded.
     """
-    hues, rows = values.index.unique(0), values.index.unique(1)
-    size = 2.7 * values.shape[1] + 2.4, (0.16 + 0.1 * len(hues)) * len(rows) + 1.5
-    figure, axes = panels(size, 1, values.shape[1], sharey=True)
-    for ax, (title, column) in zip(axes, values.items(), strict=True):
-        for number, (hue, own) in enumerate(intervals(column).groupby(level=0, sort=False)):
+    found = {str(title): intervals(column) for title, column in values.items()}
+    return dots(found, "95% interval over runs", baseline)
+
+
+def dots(found: Mapping[str, pd.DataFrame], key: str, baseline: str | None = None) -> Figure:
+    """A panel per title, with the `mean`, `low` and `high` of each (colour, row)."""
+    hues, rows = map(next(iter(found.values())).index.unique, (0, 1))
+    size = 2.7 * len(found) + 2.4, (0.16 + 0.1 * len(hues)) * len(rows) + 1.5
+    figure, axes = panels(size, 1, len(found), sharey=True)
+    for ax, (title, table) in zip(axes, found.items(), strict=True):
+        for number, (hue, own) in enumerate(table.groupby(level=0, sort=False)):
             places = rows.get_indexer(own.index.get_level_values(1))
             places = places + 0.6 * ((number + 0.5) / len(hues) - 0.5)
             ax.hlines(places, own["low"], own["high"], color=COLOURS[number])
@@ -91,9 +102,111 @@ def interval_dots(values: pd.DataFrame, baseline: str | None = None) -> Figure:
         if baseline:
             place = rows.get_loc(baseline)
             ax.axhspan(place - 0.5, place + 0.5, color="0.93", zorder=0, label="baseline")
-        ax.set_xlabel(textwrap.fill(str(title), 32), parse_math=False)
-    axes[0].plot([], [], color="0.3", label="95% interval over runs")
+        ax.set_xlabel(textwrap.fill(title, 32), parse_math=False)
+    axes[0].plot([], [], color="0.3", label=key)
     axes[0].set_yticks(range(len(rows)), rows)
     axes[0].set_ylim(len(rows) - 0.5, -0.5)
     shared_legend(figure, axes[0])
     return figure
+
+
+def _menu(name: str, options: Any, first: str | None = None) -> Chart:
+    options = list(options)
+    bind = {"input": "select", "options": options, "name": name.replace("_", " ") + " "}
+    return {"name": name, "value": first if first in options else options[0], "bind": bind}
+
+
+def _chart(table: pd.DataFrame, controls: list[Chart], steps: list[Chart], **parts: Any) -> Chart:
+    """Each control that is named after a column keeps the rows that have its value."""
+    numbers = dict.fromkeys(table.select_dtypes("number"), "number")
+    rows = table.to_csv(index=False, float_format="%.4g", lineterminator="\n")
+    kept = [f"datum.{it['name']} == {it['name']}" for it in controls if it["name"] in table]
+    return {
+        "$schema": "https://vega.github.io/schema/vega-lite/v5.json",
+        "data": {"values": rows, "format": {"type": "csv", "parse": numbers}},
+        "params": controls,
+        "transform": [{"filter": " && ".join(kept)}, *steps],
+        "width": 460,
+        "height": {"step": 28},
+        "config": {"legend": LEGEND, "axis": {"labelFontSize": 12}},
+    } | parts
+
+
+def _picked(**suffixes: str) -> list[Chart]:
+    """Take each field from the column of the distance that the reader has picked."""
+    return [{"calculate": f"datum[distance + '{end}']", "as": k} for k, end in suffixes.items()]
+
+
+def _number(field: str, title: str) -> Chart:
+    labels = "format(datum.value, datum.value > 0 && datum.value < 0.01 ? '.2~e' : ',.3~r')"
+    axis = {"tickCount": 4, "labelExpr": labels}
+    return {"field": field, "type": "quantitative", "title": title, "axis": axis}
+
+
+def _mean_distances(rows: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Each distance's mean over runs, its interval, and whether some run had a fallback value."""
+    groups = rows.groupby(keys, sort=False)[list(DISTANCES)]
+    low, high = (groups.agg(lambda runs, side=side: whisker(runs)[side]) for side in (0, 1))
+    fell = fallbacks(rows).groupby([rows[key] for key in keys], sort=False).any().astype(int)
+    parts = {"": groups.mean(), "_low": low, "_high": high, "_fell": fell}
+    return pd.concat([it.add_suffix(end) for end, it in parts.items()], axis=1).reset_index()
+
+
+def shift_explorer(tables: dict[str, pd.DataFrame]) -> Chart:
+    """Figure 6 for one abstraction at a time. `tables` has a sweep for each set-up of attacks."""
+    parts = (prepared(it, DISTANCES, pooled=False).assign(attacks=k) for k, it in tables.items())
+    rows = pd.concat(parts, ignore_index=True)
+    rows = rows.rename(columns={"dataset": "data_set", "hue": "discretisation"})
+    rows["attack"] = rows["attack"].str.rstrip("*") + rows["n_inputs"].map(" ({:,})".format)
+    keys = ["data_set", "extraction", "discretisation", "attacks"]
+    controls = [_menu(key, rows[key].unique()) for key in keys]
+    controls.insert(1, _menu("distance", DISTANCES, "cos"))
+    kinds = ["an attack", "control: no shift", "a run had a zero denominator"]
+    which = (
+        f"datum.fell ? '{kinds[2]}' : test(/^clean/, datum.attack) ? '{kinds[1]}' : '{kinds[0]}'"
+    )
+    colour = {"field": "kind", "scale": {"domain": kinds, "range": [BLUE, ORANGE, "lightgray"]}}
+    title, bars = "distance (mean, 95% interval)", {"type": "bar", "tooltip": True}
+    return _chart(
+        _mean_distances(rows, [*keys, "attack"]),
+        controls,
+        [
+            *_picked(mean="", low="_low", high="_high", fell="_fell"),
+            {"calculate": which, "as": "kind"},
+        ],
+        encoding={"y": {"field": "attack", "sort": None, "title": "attack (number of inputs)"}},
+        layer=[
+            {"mark": bars, "encoding": {"x": _number("mean", title), "color": colour}},
+            {"mark": "rule", "encoding": {"x": _number("low", title), "x2": {"field": "high"}}},
+        ],
+    )
+
+
+def floor_explorer(table: pd.DataFrame, n_intervals: int, strategy: str) -> Chart:
+    """Each `feature`'s distances beside those that end in "_floor", by `cuts` and `intervals`."""
+    least, most = table["intervals"].agg(["min", "max"]).tolist()
+    slider = {"input": "range", "min": least, "max": most, "step": 1, "name": "intervals "}
+    controls = [
+        {"name": "intervals", "value": min(max(n_intervals, least), most), "bind": slider},
+        _menu("cuts", table["cuts"].unique(), strategy),
+        _menu("distance", DISTANCES, "cos"),
+    ]
+    scale = {"domain": ["measured", "noise floor"], "range": [BLUE, "black"]}
+    marks: dict[str, Chart] = {
+        "measured": {"type": "bar"},
+        "noise floor": {"type": "tick", "thickness": 3},
+    }
+    layers = [
+        {
+            "mark": mark | {"tooltip": True, "opacity": 1},
+            "encoding": {
+                "x": _number(field, "sensitivity"),
+                "color": {"datum": name, "scale": scale},
+            },
+        }
+        for field, (name, mark) in zip(["value", "floor"], marks.items(), strict=True)
+    ]
+    axis = {"field": "feature", "sort": None, "title": "shifted feature"}
+    return _chart(
+        table, controls, _picked(value="", floor="_floor"), encoding={"y": axis}, layer=layers
+    )

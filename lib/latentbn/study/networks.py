@@ -1,4 +1,4 @@
-"""Networks that a notebook makes on the spot: tabular, with a shortcut, and untrained."""
+"""Networks that a notebook makes on the spot: the tabular example, and a small one for images."""
 
 from pathlib import Path
 
@@ -79,9 +79,3 @@ def train_small(x: np.ndarray, y: np.ndarray, seed: int, epochs: int = 6) -> ker
     model.compile(keras.optimizers.Adam(0.003), "sparse_categorical_crossentropy")
     model.fit(x, y, batch_size=100, epochs=epochs, verbose=0)
     return model
-
-
-def untrained(model: keras.Model, seed: int = 0) -> keras.Model:
-    """A copy of a network with new random weights."""
-    keras.utils.set_random_seed(seed)
-    return keras.models.clone_model(model)

@@ -26,11 +26,12 @@ from latentbn.errors import InputError
 from latentbn.process import claim_process
 from latentbn.storage import csv_text
 from latentbn.study import paths
-from latentbn.study.explorers import MEDIA_TYPE, Chart, captioned
 from latentbn.study.paths import RESULTS_FILE
 from latentbn.study.profiles import DEFAULTS, changed_settings, get_profile
 
 CAPTION_CHARACTERS_PER_INCH = 16
+Chart = dict[str, Any]  # a Vega-Lite specification, which JupyterLab and the site draw offline
+MEDIA_TYPE = "application/vnd.vegalite.v5+json"
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
 CONNECT_SECONDS = 4
 # Inputs travel with each task on purpose, so that workers need no shared disk.
@@ -53,6 +54,12 @@ def figure_text(notebook: str, name: str) -> str | None:
     file = paths.bundled("data", "figure_texts", f"{notebook}.toml")
     texts = tomllib.loads(file.read_text(encoding="utf-8")) if file.exists() else {}
     return next((text for pattern, text in texts.items() if fnmatchcase(name, pattern)), None)
+
+
+def _captioned(chart: Chart, caption: str) -> Chart:
+    """The chart with small print under it, in lines that fit on a phone."""
+    style = {"orient": "bottom", "anchor": "start", "fontSize": 10, "fontWeight": "normal"}
+    return chart | {"title": {"text": textwrap.wrap(caption, 55), **style}}
 
 
 class Run:
@@ -78,6 +85,8 @@ class Run:
                 f"The stored results cannot show another {min(self.changed)}. Leave out the "
                 f"setting, or `from_results`."
             )
+        if output_dir == "output" and Path.cwd() == paths.bundled("notebooks"):
+            output_dir = Path("..", output_dir)  # JupyterLab starts a kernel beside its notebook.
         self.folder = Path(output_dir) / get_profile(profile).name / notebook
         self.profile = get_profile("paper" if from_results else profile)
         self.from_results = from_results
@@ -156,7 +165,7 @@ class Run:
         text = figure_text(self.folder.name, name) or name
         forms = {"image/png": base64.b64encode(shown.getvalue()).decode(), "text/plain": text}
         about = {"figure": name, "image/png": {"width": shown_width, "alt": text}}
-        moving = {MEDIA_TYPE: captioned(chart, self._caption(basis))} if chart else {}
+        moving = {MEDIA_TYPE: _captioned(chart, self._caption(basis))} if chart else {}
         display(forms | moving, metadata=about, raw=True)
 
     def table(

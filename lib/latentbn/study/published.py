@@ -1,10 +1,12 @@
-"""The paper's published numbers, and its way of naming features."""
+"""The paper's published numbers, its way of naming features, and its set-up of the attacks."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from latentbn.attacks.cached import attacked_images
+from latentbn.models.forms import Portable
 from latentbn.study import paths
 
 # Table 1's L1 is 600,000 times its MAE, so its vectors had that many rows.
@@ -14,6 +16,9 @@ REPEATS = ["mse", "rmse", "mae"]  # l1 and l2 in other units
 REPRODUCED, DEPARTING = "reproduced", "reproduced with a named departure"
 BY_CHANCE, UNJUDGED, DIFFERS = "within what chance gives", "cannot be judged", "differs"
 N_REDRAWN = 2_000
+PAPER_SETUP: dict[str, Any] = {"implementation": "art_2021", "output": "softmax"}
+# ART's DeepFool differentiates a whole batch until its last image flips.
+_STOCK_SETTINGS = {"deepfool": {"batch_size": 4}}
 
 
 def published_table(name: str) -> pd.DataFrame:
@@ -114,3 +119,8 @@ def table_verdict(as_printed: float, reconstructed: float) -> str:
     if as_printed <= AGREEMENT:
         return REPRODUCED
     return DEPARTING if reconstructed <= AGREEMENT else DIFFERS
+
+
+def stock_images(model: Portable, name: str, x: np.ndarray, **settings: Any) -> np.ndarray:
+    """`x` under stock ART's attack on the softmax output."""
+    return attacked_images(model, name, x, **_STOCK_SETTINGS.get(name, {}) | settings | PAPER_SETUP)

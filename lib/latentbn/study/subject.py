@@ -14,7 +14,7 @@ from latentbn.errors import InputError, require_count
 from latentbn.inputs.arrays import Inputs
 from latentbn.models.forms import Portable, as_model, call_code, names_code, portable, tried
 from latentbn.models.layers import raw_pixel_message, select_layers
-from latentbn.paper.sweep import choices
+from latentbn.paper.sweep import choices, drawn_rows
 from latentbn.study.datasets import (
     CLASS_NAMES,
     LAYERS,
@@ -24,6 +24,7 @@ from latentbn.study.datasets import (
     small_model_path,
 )
 from latentbn.study.notebook import Run
+from latentbn.study.profiles import get_profile
 
 MOST_OWN_INPUTS = 60_000  # of one file, which are read into memory
 MOST_CORRECTED = 1_000  # inputs for our own attacks, where they only accompany the paper's
@@ -193,3 +194,9 @@ def subject_of(run: Run, least_layers: int = 1, n_intervals: int = 5) -> Subject
         if subject.settings[name] is None:
             subject.settings[name] = value
     return subject
+
+
+def fitting_images(dataset: str, profile: str, run: int) -> np.ndarray:
+    """The training images that a run draws."""
+    images = load_images(dataset, profile).x_train
+    return images[drawn_rows(len(images), get_profile(profile).n_fit, run)]

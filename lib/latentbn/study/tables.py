@@ -1,4 +1,4 @@
-"""The tables on which features are ranked: NIPS 2003's, breast cancer, and generated customers."""
+"""The tables on which features are ranked: NIPS 2003's, and generated customers."""
 
 import gzip
 import zlib
@@ -11,13 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 from scipy.special import expit
-from sklearn.datasets import load_breast_cancer
-from sklearn.model_selection import train_test_split
 
 from latentbn.errors import InputError
 from latentbn.study import paths
 from latentbn.study.paths import Source, fetch
-from latentbn.study.profiles import get_profile
 
 
 class ChallengeSet(NamedTuple):
@@ -67,12 +64,6 @@ class LabelledTable:
         )
 
 
-def load_table(profile: str) -> LabelledTable:
-    """Madelon under the paper profile; otherwise a small table that needs no download."""
-    is_paper = get_profile(profile).name == "paper"
-    return load_challenge("madelon") if is_paper else load_noisy_breast_cancer()
-
-
 def load_challenge(name: str) -> LabelledTable:
     """A data set in `CHALLENGE`, from four gzipped files or else from UCI's archive."""
     facts, folder, parts = CHALLENGE[name], paths.data_dir(), []
@@ -117,21 +108,6 @@ def _values(lines: list[str], name: str, kind: str) -> Any:
     ]
     rows, columns, values = np.array(cells, dtype=np.int32).T
     return csr_array((values, (rows, columns - 1)), (len(lines), CHALLENGE[name].n_columns), float)
-
-
-def load_noisy_breast_cancer(n_noise: int = 30, seed: int = 0) -> LabelledTable:
-    """scikit-learn's breast-cancer table, plus noise columns made by shuffling real ones."""
-    random = np.random.default_rng(seed)
-    real, labels = load_breast_cancer(return_X_y=True)
-    noise = random.permuted(real[:, np.arange(n_noise) % real.shape[1]], axis=0)
-    # With the real columns first, ties alone would give a perfect ranking.
-    order = random.permutation(real.shape[1] + n_noise)
-    x = np.hstack([real, noise])[:, order]
-    parts = train_test_split(x, labels, test_size=0.4, stratify=labels, random_state=seed)
-    x_train, x_valid, y_train, y_valid = parts
-    is_true = order < real.shape[1]
-    name = "breast cancer with noise columns"
-    return LabelledTable(name, x_train, y_train, x_valid, y_valid, is_true)
 
 
 def churn_table(n_rows: int = 10_000, seed: int = 0) -> pd.DataFrame:

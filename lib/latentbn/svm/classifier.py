@@ -55,8 +55,10 @@ class BayesianSVC(ClassifierMixin, BaseEstimator):
 
     Attributes
     ----------
-    relevances_, relevances_std_ : arrays of shape (features,)
-        Mean and standard deviation over the starts. The means add up to 1.
+    relevances_ : array of shape (features,)
+        The means over the starts. They add up to 1.
+    relevances_std_ : array of shape (features,)
+        The standard deviations over the starts.
     class_relevances_ : array of shape (problems, features)
         The means for each class against the rest; one row for two classes.
     posteriors_ : list of HyperparameterPosterior

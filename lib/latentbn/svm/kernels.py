@@ -67,8 +67,10 @@ class GaussianKernel:
     ----------
     kappa_a
         One relevance parameter per feature.
-    kappa_b, kappa_0
-        The prior variances of the offset, and of the function about it.
+    kappa_b
+        The prior variance of the offset.
+    kappa_0
+        The prior variance of the function about that offset.
 
     Examples
     --------

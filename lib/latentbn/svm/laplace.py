@@ -153,8 +153,10 @@ def negative_log_evidence(
 
     Parameters
     ----------
-    x, y
-        The features, which are used unscaled, and a label of -1 or +1 for each row.
+    x
+        The features, which are used unscaled.
+    y
+        A label of -1 or +1 for each row.
     kernel
         It holds the hyperparameters.
     guess

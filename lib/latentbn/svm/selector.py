@@ -93,8 +93,10 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
 
     Attributes
     ----------
-    ranker_, relevances_
-        The fitted ranker and its relevances.
+    ranker_
+        The fitted ranker.
+    relevances_
+        Its relevance for each column.
     order_ : array
         Column numbers, most relevant first.
     n_features_ : int
@@ -102,8 +104,10 @@ class BayesianFeatureSelector(SelectorMixin, MetaEstimatorMixin, BaseEstimator):
     cv_results_ : dict of lists
         `n_features`, `mean_test_score`, `standard_error` and `params` for each k tried. Where the
         ranking has seen every fold, these scores are optimistic.
-    best_params_, estimator_
-        The settings chosen, and the estimator fitted with them on `transform(X)`.
+    best_params_
+        The settings chosen.
+    estimator_
+        The estimator, fitted with those settings on `transform(X)`.
 
     Examples
     --------

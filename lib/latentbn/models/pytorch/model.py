@@ -17,9 +17,8 @@ from torch.utils._pytree import tree_map
 from latentbn.errors import InputError
 from latentbn.inputs.parts import LARGEST_EXACT, Named, Packed, Slots
 from latentbn.models import trial as trials
-from latentbn.models.declared import Declared, declared_by
 from latentbn.models.heads import Ending, Head
-from latentbn.models.protocol import Fingerprint, Kind, Layer, Reader
+from latentbn.models.protocol import Declared, Fingerprint, Kind, Layer, Reader, declared_by
 from latentbn.models.pytorch import fingerprint, running
 from latentbn.models.pytorch.running import POOLINGS, Call, squashed
 from latentbn.models.runnable import Hook, RunnableModel

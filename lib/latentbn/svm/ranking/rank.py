@@ -117,8 +117,10 @@ def rank_columns(
         A row per example. Columns may hold numbers or categories, with gaps.
     target
         The column of class labels.
-    ignore, keep
-        Columns to leave out, and columns to use though they look like IDs, dates or free text.
+    ignore
+        Columns to leave out.
+    keep
+        Columns to use though they look like IDs, dates or free text.
     kernel, n_starts
         As for `BayesianSVC`.
     max_samples
