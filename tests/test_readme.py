@@ -54,7 +54,8 @@ def other_networks():
     assert abs(found["agreement"]["the paper's weight"]) < 0.1
     assert found["verdicts"]["Ours: information follows the decision"] == "holds in part"
     assert "not supported" in results(11)["verdicts"].values()
-    yield f"rests on](notebooks/11_what_the_weights_measure.ipynb).** On [{found['networks_accuracy']['rows']} other networks"
+    n_networks = found["networks_accuracy"]["rows"]
+    yield f"11_what_the_weights_measure.ipynb).** On [{n_networks} other networks"
     assert set(results(14)["outcomes"].values()) == {"a win", "a tie"}
     assert found["leads"]["single images"] < 0 < found["leads"]["batches of 20"]
     yield "it leads or ties on batches. On single inputs, it loses"
