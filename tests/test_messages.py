@@ -82,7 +82,7 @@ def test_only_the_commands_own_code_writes_a_flag_into_a_message():
                     "changes.py": {"--labels", "--max-drop", "--test"},
                     "labels.py": {"--no-labels"},
                     "analysis_page.py": {"--max-drop", "--labels"},
-                    "records.py": {"--seed"},
+                    "training.py": {"--seed"},
                     "ranking.py": {"--target"},
                 }
                 assert flags <= whole_commands.get(path.name, set()), (path, node.lineno)

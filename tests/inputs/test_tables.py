@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from latentbn.errors import InputError, LatentbnWarning
-from latentbn.inputs.tables import feature_columns, read_table, reader
+from latentbn.inputs.tables import feature_columns, read_table
 from latentbn.storage import csv_text
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -217,7 +217,7 @@ def test_unreadable_files_are_refused_with_the_cause(read, content, message):
 def test_missing_and_oversized_files_are_refused(read, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"Cannot read .*absent"):
         read_table(tmp_path / "absent.csv")
-    monkeypatch.setattr(reader, "MAX_BYTES", 10)
+    monkeypatch.setattr("latentbn.inputs.tables.MAX_BYTES", 10)
     with pytest.raises(InputError, match="larger than the limit"):
         read(CLEAN)
 
