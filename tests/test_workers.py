@@ -10,11 +10,13 @@ from functools import partial
 from types import SimpleNamespace
 
 import joblib
+import nbformat
 import numpy as np
 import pandas as pd
 import psutil
 import pytest
 from joblib.externals.loky import get_reusable_executor
+from nbformat.v4 import new_code_cell, new_notebook
 
 import latentbn as lb
 from latentbn import process
@@ -22,7 +24,7 @@ from latentbn.attacks.cached import attacked_images
 from latentbn.cache import Task, run_cached
 from latentbn.errors import warn
 from latentbn.models.forms import portable
-from latentbn.study import small_model_path
+from latentbn.study import runner, small_model_path
 
 pytestmark = pytest.mark.xdist_group("workers")
 GIGABYTE = 10**9
@@ -142,3 +144,19 @@ def test_ctrl_c_stops_every_worker_and_the_next_run_resumes(tmp_path, monkeypatc
     assert len(workers) == 2 and not any(map(psutil.pid_exists, workers))
     subprocess.run([sys.executable, "-c", STOPPED, "second"], cwd=tmp_path, check=True)
     assert sorted(path.name.split("-")[1] for path in tmp_path.glob("second-*")) == ["2", "3"]
+
+
+def test_a_notebook_that_used_workers_ends_quietly(tmp_path, capfd):
+    source = (
+        "import os, joblib\n"
+        "from latentbn.process import results_of\n"
+        "with joblib.parallel_config(n_jobs=2):\n"
+        "    found = dict(results_of({0: os.getpid, 1: os.getpid}, True, 0))\n"
+        "assert os.getpid() not in found.values()"
+    )
+    kernel = {"name": "python3", "display_name": "Python", "language": "python"}
+    notebook = new_notebook(cells=[new_code_cell(source)], metadata={"kernelspec": kernel})
+    nbformat.write(notebook, tmp_path / "in.ipynb")
+    runner.execute(tmp_path / "in.ipynb", {}, tmp_path / "out.ipynb")
+    time.sleep(1)  # Those who tidy up after the kernel outlive it.
+    assert "leaked" not in capfd.readouterr().err

@@ -40,7 +40,9 @@ class _ThisInterpreter(AsyncKernelManager):
 
     @property
     def kernel_spec(self) -> KernelSpec:
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        # A kernel is ended by a signal. Python then tidies up after its workers, silently.
+        python = [sys.executable, "-W", "ignore:resource_tracker"]
+        command = [*python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         # Progress bars then reach the terminal, and stay out of the notebook.
         options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=CRITICAL"]
         environment = {TO_TERMINAL: "1", "MPLBACKEND": "agg"}
