@@ -160,3 +160,16 @@ def test_a_notebook_that_used_workers_ends_quietly(tmp_path, capfd):
     runner.execute(tmp_path / "in.ipynb", {}, tmp_path / "out.ipynb")
     time.sleep(1)  # Those who tidy up after the kernel outlive it.
     assert "leaked" not in capfd.readouterr().err
+
+
+def test_a_worker_that_grows_is_replaced_without_a_warning(recwarn):
+    def grow():
+        """Keeps more memory than joblib allows a worker to gain."""
+        vars(sys).setdefault("ballast", []).append(np.ones(45_000_000))
+        time.sleep(1.1)
+        return os.getpid()
+
+    with joblib.parallel_config(n_jobs=2):
+        found = dict(process.results_of(dict.fromkeys(range(6), grow), True, 0))
+    assert len(found) == 6 and len(set(found.values()) - {os.getpid()}) > 2
+    assert not recwarn.list

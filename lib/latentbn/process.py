@@ -69,6 +69,8 @@ def _results(calls: Calls, is_long: bool, working_bytes: int) -> Iterator[Any]:
         if n_jobs is None and is_long and not _uses_gpu():
             n_jobs = room_for(WORKER_BYTES + working_bytes)
         if len(calls) > 1 and backend.effective_n_jobs(n_jobs or 1) > 1:
+            # joblib replaces a worker that has grown, which loses no work and bounds the memory.
+            warnings.filterwarnings("ignore", "A worker stopped while some jobs")
             # A model that cannot travel, or a worker that dies, leaves the rest to this process.
             # An error in the work itself then comes again.
             with suppress(Exception):
