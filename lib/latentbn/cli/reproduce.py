@@ -20,7 +20,7 @@ from latentbn.process import room_for
 from latentbn.study import paths
 from latentbn.study.profiles import PROFILES, get_profile
 
-ATTACK_MINUTES = 60
+ATTACK_MINUTES = 26  # those of notebook 05, which others share
 JOBS = 2  # More would gain little: the notebooks that attack are half of the work.
 JOB_BYTES = {"quick": 2 * 10**9, "paper": 6 * 10**9}
 DRIFTED = 1

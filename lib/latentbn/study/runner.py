@@ -78,7 +78,7 @@ def _our_metadata(notebook: Path) -> dict[str, Any]:
 
 
 def paper_minutes(notebook: Path) -> int:
-    """Roughly the CPU time that the notebook takes under `paper`, with the attacks cached."""
+    """Roughly the CPU time that the notebook takes under `paper`, less the shared attacks."""
     return _our_metadata(notebook).get("paper_minutes", 1)
 
 
