@@ -131,17 +131,20 @@ assert [it["number"] for it in found] == [0, 1, 2, 3]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="no SIGINT to send")
-def test_ctrl_c_stops_every_worker_and_the_next_run_resumes(tmp_path, monkeypatch):
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
+def test_a_stopped_run_leaves_no_worker_and_the_next_resumes(tmp_path, monkeypatch, stop):
     monkeypatch.setenv("LATENTBN_CACHE", str(tmp_path / "cache"))
     signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     first = subprocess.Popen([sys.executable, "-c", STOPPED, "first"], cwd=tmp_path)
     while len([*tmp_path.glob("first-*"), *tmp_path.glob("cache/attack/[!.]*")]) < 4 + 2:
         assert first.poll() is None
         time.sleep(0.05)
-    first.send_signal(signal.SIGINT)
+    workers = {psutil.Process(int(path.name.split("-")[2])) for path in tmp_path.glob("first-*")}
+    first.send_signal(getattr(signal, stop))
     assert first.wait(60) != 0
-    workers = {int(path.name.split("-")[2]) for path in tmp_path.glob("first-*")}
-    assert len(workers) == 2 and not any(map(psutil.pid_exists, workers))
+    assert len(workers) == 2
+    for worker in psutil.wait_procs(workers, timeout=30)[1]:
+        assert worker.status() == psutil.STATUS_ZOMBIE  # In a container, nothing may collect it.
     subprocess.run([sys.executable, "-c", STOPPED, "second"], cwd=tmp_path, check=True)
     assert sorted(path.name.split("-")[1] for path in tmp_path.glob("second-*")) == ["2", "3"]
 

@@ -5,6 +5,7 @@ A process with one thread on each core is faster than one process with threads o
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -48,6 +49,16 @@ class _OneThreadEach(LokyBackend):
     MAX_NUM_THREADS_VARS = (*LokyBackend.MAX_NUM_THREADS_VARS, "TF_NUM_INTRAOP_THREADS")
 
 
+def _end_with(parent: int) -> None:
+    """A worker whose parent was killed would otherwise stay for ever, with its model in memory."""
+
+    def watch(process: psutil.Process) -> None:
+        process.wait()
+        os._exit(1)
+
+    threading.Thread(target=watch, args=(psutil.Process(parent),), daemon=True).start()
+
+
 def _called(number: int, call: Callable[[], Any]) -> tuple[int, Any, list[str]]:
     """BLAS rounds by its number of threads, so it gets one wherever the call runs."""
     with threadpool_limits(1, "blas"), warnings.catch_warnings(record=True) as caught:
@@ -71,10 +82,13 @@ def _results(calls: Calls, is_long: bool, working_bytes: int) -> Iterator[Any]:
         if len(calls) > 1 and backend.effective_n_jobs(n_jobs or 1) > 1:
             # joblib replaces a worker that has grown, which loses no work and bounds the memory.
             warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+            workers = _OneThreadEach(
+                inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
+            )
             # A model that cannot travel, or a worker that dies, leaves the rest to this process.
             # An error in the work itself then comes again.
             with suppress(Exception):
-                yield from _arriving(waiting, _OneThreadEach(inner_max_num_threads=1), n_jobs)
+                yield from _arriving(waiting, workers, n_jobs)
         yield from _arriving(waiting, None, 1)
     elif hasattr(backend, "client") and backend.effective_n_jobs(-1) == 1:
         # joblib would do the work of a Dask cluster with one thread here instead.
