@@ -101,8 +101,7 @@ def markdown(results: dict[str, pd.DataFrame], facts: dict[str, str]) -> str:
     lines = ["| Work | Seconds | Beside | Ours is |", "|---|---|---|---|"]
     for _, row in rows.iterrows():
         lines.append(f"| {row['work']} | {row['ours']:.3g} | {row['beside']} | {outcome(row)} |")
-    source = f"Measured on {facts['machine']}, with {facts['versions']}. {facts.get('note', '')}"
-    return "\n".join([*lines, "", source.strip()])
+    return "\n".join([*lines, "", f"Measured on {facts['machine']}, with {facts['versions']}."])
 
 
 def main() -> None:
