@@ -1,6 +1,7 @@
 """Long work goes to a worker on each core, which changes no result and loses no work."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -162,7 +163,7 @@ def test_a_notebook_that_used_workers_ends_quietly(tmp_path, capfd):
     nbformat.write(notebook, tmp_path / "in.ipynb")
     runner.execute(tmp_path / "in.ipynb", {}, tmp_path / "out.ipynb")
     time.sleep(1)  # Those who tidy up after the kernel outlive it.
-    assert "leaked" not in capfd.readouterr().err
+    assert not re.search("leaked|destroyed", capfd.readouterr().err)
 
 
 def test_a_worker_that_grows_is_replaced_without_a_warning(recwarn):

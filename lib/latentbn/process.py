@@ -1,6 +1,6 @@
 """Processes that are ours: their settings, how many fit, and the workers that share long work.
 
-A process with one thread on each core is faster than one process with threads on them all.
+Workers pay most for ART's own attacks, whose loops in Python keep one process to about one core.
 """
 
 import os

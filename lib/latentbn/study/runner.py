@@ -45,6 +45,9 @@ class _ThisInterpreter(AsyncKernelManager):
         command = [*python, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         # Progress bars then reach the terminal, and stay out of the notebook.
         options = ["--IPKernelApp.capture_fd_output=False", "--IPKernelApp.log_level=CRITICAL"]
+        # A kernel that is still ending its workers would report its own last task as lost.
+        quiet = "__import__('logging').getLogger('asyncio').setLevel('CRITICAL')"
+        options.append(f"--IPKernelApp.exec_lines={quiet}")
         environment = {TO_TERMINAL: "1", "MPLBACKEND": "agg"}
         return KernelSpec(argv=command + options, language="python", env=environment)
 
