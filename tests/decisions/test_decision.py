@@ -28,10 +28,9 @@ def test_the_deciding_feature_beats_the_louder_one(planted):
     assert measured["flip_rate"].iloc[1] == pytest.approx(0.5, abs=0.06)
 
 
-def test_rows_are_ranked_by_decision_then_information_then_relevance():
+def test_rows_are_ranked_by_decision_or_else_by_information():
     table = pd.DataFrame({"decision": [0.1, 0.5, 0.2], "svm_relevance": [2e-5, 1e-5, 1]})
     assert in_ranked_order(table).index.tolist() == [1, 2, 0]
-    assert in_ranked_order(table[["svm_relevance"]]).index[0] == 2
     assert in_ranked_order(table[["svm_relevance"]].assign(information=[1, 0, 0])).index[0] == 0
 
 

@@ -61,8 +61,7 @@ def _differentiable(reader: FeatureReader) -> Any:
     if not isinstance(reader.extractors[0], LinearExtractor):
         raise InputError(
             "Kernel PCA features, and a transformer's, are not differentiated. Use "
-            "extraction='pca', 'ica' or "
-            "'discriminant'."
+            "extraction='pca', 'ica' or 'discriminant'."
         )
     return reader.tap
 

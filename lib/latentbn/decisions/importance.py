@@ -234,8 +234,8 @@ def importance(
 
 
 def ranking_measure(table: pd.DataFrame) -> str:
-    """The column of `importance` to rank by. A table of release 0.2 has no `information`."""
-    return next(name for name in ("decision", "information", "svm_relevance") if name in table)
+    """The column of `importance` to rank by."""
+    return "decision" if "decision" in table else "information"
 
 
 def in_ranked_order(table: pd.DataFrame) -> pd.DataFrame:

@@ -165,24 +165,23 @@ def read_lines(path: Path, encoding: str | None = None) -> list[str]:
 
 
 def _decode(path: Path, content: bytes, encoding: str | None) -> str:
-    option = "`encoding=`"
     if encoding:
         try:
             return content.decode(encoding)
         except LookupError as error:
             raise InputError(f"Unknown encoding {encoding!r}. Try cp1252 or utf-8.") from error
         except UnicodeError as error:
-            raise InputError(f"{path} is not {encoding} text. Give another {option}.") from error
+            raise InputError(f"{path} is not {encoding} text. Give another `encoding=`.") from error
     # Its statistics are made for prose, and misread even UTF-8 tables. Given one character to
     # judge by, it takes the first encoding that fits the byte-order mark and decodes everything.
     text = from_bytes(content, steps=1, chunk_size=1, threshold=10, cp_isolation=_ENCODINGS).best()
     if text is None or "\0" in str(text):
         raise InputError(
             f"{path} is damaged, binary, or in a rare encoding. Save it as CSV in UTF-8, or name "
-            f"its encoding with {option}."
+            f"its encoding with `encoding=`."
         )
     if text.encoding == "cp1252" and not content.isascii():
-        warn(f"{path} is not UTF-8 and was read as cp1252. If that is wrong, give {option}.")
+        warn(f"{path} is not UTF-8 and was read as cp1252. If that is wrong, give `encoding=`.")
     return str(text)
 
 
