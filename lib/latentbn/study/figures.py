@@ -64,18 +64,13 @@ def paired_probabilities(reference: np.ndarray, others: Mapping[str, np.ndarray]
     floor = values[values > 0].min(initial=1) / 3
     for ax, (name, other) in zip(axes, others.items(), strict=True):
         points = np.maximum(reference, floor), np.maximum(other, floor)
-        ax.scatter(
-            *points,
-            6,
-            alpha=float(np.clip(1000 / len(other), 0.1, 0.7)),
-            linewidth=0,
-            label="a pair (zeros at the edge)",
-        )
+        alpha = float(np.clip(1000 / len(other), 0.1, 0.7))
+        ax.scatter(*points, 6, alpha=alpha, linewidth=0, label="a pair (zeros at the edge)")
         ax.set(xscale="log", yscale="log", xlabel="probability of a clean input")
         ax.axline((floor, floor), (3 * floor, 3 * floor), color="0.3", linewidth=0.8, label="equal")
         ax.set_title(name, parse_math=False)
     axes[0].set_ylabel("probability of its counterpart")
-    shared_legend(figure, axes[0])
+    shared_legend(figure, axes[0], markerscale=3)
     return figure
 
 
