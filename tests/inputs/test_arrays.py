@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import latentbn as lb
+from latentbn.inputs.arrays import as_inputs
+from latentbn.inputs.streams import BATCH_SIZE
 from latentbn.models.keras.backend import tf
 
 
@@ -37,6 +39,17 @@ def test_a_dataset_that_reshuffles_is_read_once(dense_model, dense_bn, rows):
     )
     with pytest.raises(lb.InputError, match="repeats for ever"):
         bn.transform(dataset.repeat())
+
+
+def test_a_batch_is_never_squeezed_into_the_type_of_an_earlier_one():
+    def read(first, later):
+        rows = [{"x": np.ones(2, first)}] * BATCH_SIZE + [{"x": np.full(2, 300, later)}]
+        return as_inputs(rows).take(slice(None))[-1].tolist()
+
+    assert read("int32", "int64") == read("float32", "float64") == [300, 300]
+    for first, later in ("uint8", "uint16"), ("int8", "int64"), ("bool", "float32"):
+        with pytest.raises(lb.InputError, match=f"Row {BATCH_SIZE} .* holds {later}"):
+            read(first, later)
 
 
 def test_raw_pixels_are_reported_and_not_rescaled(cnn, bn, digits):

@@ -58,6 +58,12 @@ def test_ambiguous_archive_names_its_keys(tmp_path):
     assert len(read(f"{tmp_path}/d.npz:x_test")) == 2
 
 
+@pytest.mark.parametrize("part", ["_test", "Test"])
+def test_labels_in_an_archive_follow_the_key_of_the_inputs(tmp_path, part):
+    np.savez(tmp_path / "d.npz", **{f"x{part}": PIXELS[:2], f"y{part}": [7, 3], "y_train": [0, 1]})
+    assert lb.load_inputs(f"{tmp_path}/d.npz:x{part}").labels.tolist() == [7, 3]
+
+
 def test_pickles_and_object_arrays_are_never_opened(tmp_path):
     objects = np.array([{}, []], dtype=object)
     np.save(tmp_path / "a.npy", objects)

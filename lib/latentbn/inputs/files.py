@@ -107,7 +107,7 @@ def _from_npz(path: Path, key: str | None, shape: Shape | None, slots: Slots) ->
     parts = [] if key else _part_names(npz_keys(path), shape, slots)
     given = open_arrays(path, parts) if len(parts) > 1 else None
     inputs = Inputs(read_npz(path, key)) if given is None else as_inputs(given, shape, None, slots)
-    names = {"y" + key[1:]} if key and key[0] in "xX" else set() if key else LABEL_NAMES
+    names = {"y" + key[1:].lower()} if key and key[0] in "xX" else set() if key else LABEL_NAMES
     labels = [name for name in npz_keys(path) if name.lower() in names and name not in parts[1:]]
     try:
         found = open_arrays(path, labels)[labels[0]] if len(labels) == 1 else None

@@ -186,12 +186,17 @@ def spool(batches: Iterable[np.ndarray], source: str, remedy: str) -> np.ndarray
                     f"Row {count} of {source} has shape {batch.shape[1:]}, but earlier rows have "
                     f"{first.shape[1:]}. {remedy}"
                 )
-            if not np.can_cast(batch.dtype, first.dtype, "same_kind"):
+            with np.errstate(all="ignore"):
+                stored = np.ascontiguousarray(batch, dtype=first.dtype)
+            # Rounding to float32 is no loss, since that is what the model gets.
+            if first.dtype not in (batch.dtype, np.float32) and not np.array_equal(
+                stored, batch, equal_nan=True
+            ):
                 raise InputError(
                     f"Row {count} of {source} holds {batch.dtype}, but earlier rows hold "
                     f"{first.dtype}. Give them all one type."
                 )
-            file.write(np.ascontiguousarray(batch, dtype=first.dtype).data)
+            file.write(stored.data)
             count += len(batch)
         if first is None or count == 0:
             return np.empty((0,))
