@@ -91,5 +91,6 @@ def test_only_the_commands_own_code_writes_a_flag_into_a_message():
 def test_a_warning_points_at_the_users_own_line():
     constant = lb.Activations({"hidden": np.ones((20, 3))})
     with warnings.catch_warnings(record=True, action="always") as caught:
+        warnings.simplefilter("ignore", ResourceWarning)  # of earlier tests
         lb.Abstraction(None, n_features=1).fit(constant)
     assert [warning.filename for warning in caught] == [__file__]

@@ -71,7 +71,7 @@ def test_ink_on_transparency_stands_out(tmp_path, ink, background, mode, channel
     np.testing.assert_array_equal(found[0, ..., -1], np.where(INK, ink, background))
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 def test_alpha_is_kept_for_a_model_that_takes_it_and_ignored_if_opaque(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(8, 8, 4), dtype="uint8")
     Image.fromarray(pixels).save(tmp_path / "a.png")

@@ -10,7 +10,7 @@ from latentbn.errors import InputError, LatentbnWarning
 from latentbn.inputs.tables import feature_columns, read_table
 from latentbn.storage import csv_text
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 CLEAN = "größe,count,kind\n1.5,3,a\n-2.25,40,b\n1234.5,7,a\n"
 EXPECTED = {"größe": [1.5, -2.25, 1234.5], "count": [3, 40, 7], "kind": ["a", "b", "a"]}
@@ -93,7 +93,7 @@ def test_a_few_western_letters_are_enough(read, names, n_rows):
     assert list(table) == names.split(";")
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize(
     ("name", "encoding"), [("długość", "cp1250"), ("вид", "cp1251"), ("é", "utf-16-le")]
 )

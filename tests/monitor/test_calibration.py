@@ -105,7 +105,7 @@ def test_inputs_sorted_by_class_are_no_series(n_classes, gap):
     assert lb.Monitor(None).fit(x[::2]).calibrate(x[1::2]).calibration_.size == 600
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("dimension", [1, 2, 8, 50])
 @pytest.mark.parametrize("count", [40, 300, 2000])
 def test_independent_inputs_pass_in_any_dimension(dimension, count):

@@ -81,7 +81,7 @@ def test_dead_neurons_and_low_rank_stay_finite(kind):
     assert not fit(kind, np.full((50, 2), 0.3))[1].any()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 @pytest.mark.parametrize("kind", EXTRACTIONS)
 @pytest.mark.parametrize("seed", range(8))
 def test_rounding_does_not_choose_the_features_of_nearly_gaussian_neurons(kind, seed):

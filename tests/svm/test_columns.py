@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from latentbn.errors import InputError, LatentbnWarning
 from latentbn.svm.ranking import TableEncoder, usable_columns
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 N = 120
 VALUES = np.random.default_rng(0).normal(size=N).round(3)
 CODES = np.random.default_rng(0).choice(10**6, N, replace=False)

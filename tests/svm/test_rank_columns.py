@@ -12,7 +12,7 @@ from latentbn import BayesianSVC, InputError, LatentbnWarning, rank_columns
 from latentbn.study import tables
 from latentbn.svm.ranking.samples import SampleFit
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 
 
 def patients(seed, n_rows=150):
@@ -117,7 +117,8 @@ def test_tiny_tables_are_ranked_with_a_warning(labels):
     table = patients(0, len(labels)).assign(y=list(labels))
     with warnings.catch_warnings(record=True, action="always") as notes:
         assert relevances(table).sum() == pytest.approx(1, abs=1e-5)
-    assert {note.category for note in notes} == {LatentbnWarning}
+    # The garbage of an earlier test may be collected meanwhile.
+    assert {note.category for note in notes} - {ResourceWarning} == {LatentbnWarning}
     assert "no better than chance" in str(notes[-1].message)
 
 
