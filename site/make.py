@@ -152,7 +152,7 @@ def blocks(notebook: Path, pictures: Pictures, repository: Repository | None) ->
             yield from outputs
             concluding.append(cell.source)
         elif re.match(r"(import|from) ", cell.source):
-            yield from (*folded("Imports and set-up", cell.source), *outputs)
+            yield from (*folded("Imports", cell.source), *outputs)
         elif outputs and re.search(r"run\.say\(|verdict", cell.source):
             yield from (*outputs, *folded("The code behind this", cell.source))
         else:
